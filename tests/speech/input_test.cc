@@ -90,6 +90,21 @@ TEST(Features, MatchPyTorch) {
                    {-0.1484, -0.4609, 0.8896, 1.1121, 0.8727, 0.0433, -1.3890, -1.0177}, 1e-3));
 }
 
+// A larger transform only samples the same spectrum more finely.
+TEST(Features, TransformsOfAnyEvenSizeAgree) {
+  const Values noise = Random(2).Normal(4000, 0.1);
+  const std::vector<float> samples(noise.begin(), noise.end());
+  const auto densities = [&](int size) {
+    const FrontEnd front_end({.fft_size = size, .window = 50, .mels = 4, .normalize = false});
+    Values row = RowOf(front_end.Compute(samples), 17);
+    for (double& value : row) value -= std::log(size);
+    return row;
+  };
+  for (const int size : {400, 402, 512, 600, 1022}) {
+    EXPECT_TRUE(Near(densities(size), densities(4096), 5e-3)) << size;
+  }
+}
+
 TEST(Features, AFrameDependsOnlyOnItsOwnSamples) {
   const Values noise = Random(1).Normal(int64_t{160} * 2100, 0.1);
   const std::vector<float> samples(noise.begin(), noise.end());

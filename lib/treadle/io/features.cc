@@ -1,19 +1,16 @@
 #include "treadle/io/features.h"
 
-#include <kiss_fftr.h>
-
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numbers>
 
 #include "treadle/base/check.h"
 #include "treadle/base/parallel.h"
+#include "treadle/cpu/log_mels.h"
 
 namespace treadle {
 namespace {
 
-constexpr int kGroup = 16;       // Frames whose spectra lie side by side, so that sums vectorise.
 constexpr int64_t kTask = 1024;  // Frames that one thread takes at a time.
 constexpr double kLeastSpread = 1e-5;
 
@@ -60,78 +57,50 @@ void NormalizeBands(float* features, int64_t frames, int mels) {
   });
 }
 
-}  // namespace
-
-FrontEnd::FrontEnd(const FeatureOptions& options) : options_(Checked(options)) {
-  for (int index = 0; index < options.window; ++index) {
-    const double sine = std::sin(std::numbers::pi * index / (options.window - 1));
-    window_.push_back(static_cast<float>(sine * sine));
-  }
+std::vector<MelBand> SlaneyBands(const FeatureOptions& options) {
   const double spacing = ToMel(options.sample_rate / 2.0) / (options.mels + 1);
   const double bin_width = static_cast<double>(options.sample_rate) / options.fft_size;
+  std::vector<MelBand> bands;
   for (int mel = 0; mel < options.mels; ++mel) {
     const double low = ToHertz(mel * spacing);
     const double peak = ToHertz((mel + 1) * spacing);
     const double high = ToHertz((mel + 2) * spacing);
-    Band& band = bands_.emplace_back(Band{static_cast<int>(low / bin_width) + 1});
+    MelBand& band = bands.emplace_back(MelBand{static_cast<int>(low / bin_width) + 1});
     for (int bin = band.first_bin; bin * bin_width < high && 2 * bin <= options.fft_size; ++bin) {
       const double hertz = bin * bin_width;
       const double height = std::min((hertz - low) / (peak - low), (high - hertz) / (high - peak));
       band.weights.push_back(static_cast<float>(2 * height / (high - low)));
     }
   }
+  return bands;
 }
 
-// One frame, pre-emphasised and windowed. It goes at the start of the transform's input and not in
-// the middle, which changes only phases.
-void FrontEnd::Cut(std::span<const float> samples, int64_t frame, float* out) const {
-  const int size = options_.window;
-  const int64_t start = frame * options_.hop - (size + 1) / 2;
-  const auto emphasis = static_cast<float>(options_.preemphasis);
-  std::fill_n(out, size, 0.0F);
-  if (start <= 0) out[-start] = window_[-start] * samples[0];
-  const int64_t end = std::min<int64_t>(size, std::ssize(samples) - start);
-  for (int64_t index = std::max<int64_t>(0, 1 - start); index < end; ++index) {
-    out[index] = window_[index] * (samples[start + index] - emphasis * samples[start + index - 1]);
+MelPlan MakePlan(const FeatureOptions& options) {
+  MelPlan plan = {.hop = options.hop,
+                  .preemphasis = static_cast<float>(options.preemphasis),
+                  .log_guard = static_cast<float>(options.log_guard),
+                  .bands = SlaneyBands(options)};
+  for (int index = 0; index < options.window; ++index) {
+    const double sine = std::sin(std::numbers::pi * index / (options.window - 1));
+    plan.window.push_back(static_cast<float>(sine * sine));
   }
+  for (int index = 0; index < options.fft_size; ++index) {
+    plan.roots.emplace_back(std::polar(1.0, -2 * std::numbers::pi * index / options.fft_size));
+  }
+  return plan;
 }
 
-void FrontEnd::LogMels(std::span<const float> samples, int64_t begin, int64_t end,
-                       float* features) const {
-  const std::unique_ptr<kiss_fftr_state, decltype(&free)> plan(
-      kiss_fftr_alloc(options_.fft_size, 0, nullptr, nullptr), free);
-  if (plan == nullptr) throw std::bad_alloc();
-  std::vector<float> frame(options_.fft_size);
-  std::vector<kiss_fft_cpx> spectrum(options_.fft_size / 2 + 1);
-  std::vector<std::array<float, kGroup>> power(spectrum.size());
-  for (int64_t first = begin; first < end; first += kGroup) {
-    const int64_t count = std::min<int64_t>(kGroup, end - first);
-    for (int lane = 0; lane < count; ++lane) {
-      Cut(samples, first + lane, frame.data());
-      kiss_fftr(plan.get(), frame.data(), spectrum.data());
-      for (size_t bin = 0; const auto [real, imaginary] : spectrum) {
-        power[bin++][lane] = real * real + imaginary * imaginary;
-      }
-    }
-    for (float* out = features + first * options_.mels; const Band& band : bands_) {
-      std::array<float, kGroup> sums{};
-      sums.fill(static_cast<float>(options_.log_guard));
-      for (int bin = band.first_bin; const float weight : band.weights) {
-#pragma omp simd
-        for (int lane = 0; lane < kGroup; ++lane) sums[lane] += weight * power[bin][lane];
-        ++bin;
-      }
-      for (int64_t lane = 0; lane < count; ++lane) out[lane * options_.mels] = std::log(sums[lane]);
-      ++out;
-    }
-  }
-}
+}  // namespace
+
+FrontEnd::FrontEnd(const FeatureOptions& options)
+    : options_(Checked(options)), plan_(std::make_shared<MelPlan>(MakePlan(options))) {}
 
 Tensor FrontEnd::Compute(std::span<const float> samples) const {
   const int64_t frames = std::ssize(samples) / options_.hop;
   Tensor features = HostTensor({frames, options_.mels}, DType::kFloat32);
   ParallelFor((frames + kTask - 1) / kTask, [&](int64_t task, int) {
-    LogMels(samples, task * kTask, std::min(frames, (task + 1) * kTask), features.as<float>());
+    LogMels(*plan_, samples, task * kTask, std::min(frames, (task + 1) * kTask),
+            features.as<float>());
   });
   if (options_.normalize) NormalizeBands(features.as<float>(), frames, options_.mels);
   return features;

@@ -1,12 +1,14 @@
 // Log-mel features, as NeMo's models take them.
 #pragma once
 
+#include <memory>
 #include <span>
-#include <vector>
 
 #include "treadle/backend/tensor.h"
 
 namespace treadle {
+
+struct MelPlan;
 
 /// Lengths are in samples.
 struct FeatureOptions {
@@ -35,17 +37,8 @@ class TREADLE_API FrontEnd {
   Tensor Compute(std::span<const float> samples) const;
 
  private:
-  struct Band {
-    int first_bin = 0;
-    std::vector<float> weights{};
-  };
-
-  void Cut(std::span<const float> samples, int64_t frame, float* out) const;
-  void LogMels(std::span<const float> samples, int64_t begin, int64_t end, float* features) const;
-
   FeatureOptions options_;
-  std::vector<float> window_;
-  std::vector<Band> bands_;
+  std::shared_ptr<const MelPlan> plan_;
 };
 
 }  // namespace treadle

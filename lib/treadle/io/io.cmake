@@ -12,7 +12,7 @@ endforeach()
 target_link_libraries(treadle PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(TREADLE_SPEECH REQUIRED IMPORTED_TARGET kissfft-float libutf8proc sndfile soxr)
+pkg_check_modules(TREADLE_SPEECH REQUIRED IMPORTED_TARGET libutf8proc sndfile soxr)
 target_link_libraries(treadle PRIVATE PkgConfig::TREADLE_SPEECH)
 
 pkg_check_modules(TREADLE_PIECES REQUIRED IMPORTED_TARGET sentencepiece)
