@@ -49,9 +49,17 @@ struct Utterance {
     if (batch.logits.rank > 0)
       gradients.logits = {gradient.data(), TREADLE_FLOAT32, 4, {1, 3, 3, 5}};
     if (batch.bias.rank > 0) gradients.bias = {gradient.data(), TREADLE_FLOAT32, 1, {5}};
+    if (batch.lm.rank > 0) gradients.lm = {gradient.data(), TREADLE_FLOAT32, 3, {1, 3, 5}};
     return treadle_loss_backward(loss, context, &batch, &outputs.saved, nullptr, &gradients);
   }
 
+  void ProvideBand() {
+    batch.band_begin = {begin.data(), TREADLE_INT32, 2, {1, 3}};
+    batch.band_end = {end.data(), TREADLE_INT32, 2, {1, 3}};
+  }
+
+  std::array<int32_t, 3> begin{};
+  std::array<int32_t, 3> end{};
   std::array<float, 45> logits{};
   std::array<float, 45> gradient{};
   std::array<int64_t, 2> targets = {1, 2};
@@ -90,6 +98,87 @@ TEST(CApi, RunsTheFusedJoint) {
   // Six paths of five arcs, each 1/5; three arcs of each are blanks.
   EXPECT_NEAR(utterance.value, 5 * std::log(5.0) - std::log(6.0), 1e-5);
   EXPECT_NEAR(utterance.gradient[0], 5 * 0.2 - 3, 1e-5);
+}
+
+TEST(CApi, RunsThePrunedStep) {
+  const Loss loss = Create({"blank=0"});
+  treadle_loss* made = nullptr;
+  ASSERT_EQ(treadle_loss_create_simple(loss.get(), &made), TREADLE_OK);
+  const Loss simple(made, &treadle_loss_destroy);
+
+  // Rows that are am[t] + lm[u], so that both models have one loss.
+  std::array<float, 15> am{};
+  std::array<float, 15> lm{};
+  am[1] = am[5 + 2] = lm[1] = lm[5 + 2] = lm[10] = 4;
+  Utterance full;
+  for (int i = 0; i < 45; ++i) full.logits[i] = am[i / 15 * 5 + i % 5] + lm[i % 15];
+  ASSERT_EQ(full.Run(loss.get()), TREADLE_OK);
+  Utterance additive;
+  additive.batch.logits = {};
+  additive.batch.am = {am.data(), TREADLE_FLOAT32, 3, {1, 3, 5}};
+  additive.batch.lm = {lm.data(), TREADLE_FLOAT32, 3, {1, 3, 5}};
+  ASSERT_EQ(additive.Run(simple.get()), TREADLE_OK) << treadle_last_error();
+  EXPECT_NEAR(additive.value, full.value, 1e-5);
+  EXPECT_NEAR(additive.gradient[7], full.gradient[7] + full.gradient[22] + full.gradient[37], 1e-5);
+
+  std::array<float, 18> occupancies{};
+  const treadle_outputs outputs{
+      .losses = {&additive.value, TREADLE_FLOAT32, 1, {1}},
+      .occupancies = {occupancies.data(), TREADLE_FLOAT32, 4, {1, 3, 3, 2}}};
+  ASSERT_EQ(treadle_loss_forward(simple.get(), nullptr, &additive.batch, &outputs), TREADLE_OK);
+  const auto prune = [&] {
+    return treadle_pruned_band(loss.get(), nullptr, &outputs.occupancies, 2, &full.batch);
+  };
+  EXPECT_TRUE(Fails(prune(), TREADLE_INVALID_ARGUMENT, "must be int32 [B, T]"));
+  full.ProvideBand();
+  ASSERT_EQ(prune(), TREADLE_OK) << treadle_last_error();
+  EXPECT_EQ(full.batch.band_width, 2);
+  EXPECT_EQ(full.begin, (std::array{0, 1, 1}));
+  ASSERT_EQ(full.Run(loss.get()), TREADLE_OK) << treadle_last_error();
+  EXPECT_GT(full.value, additive.value);
+  EXPECT_TRUE(std::isfinite(full.value));
+}
+
+TEST(CApi, RestrictsALossToOneAlignment) {
+  Utterance utterance;
+  utterance.logits = {};
+  utterance.ProvideBand();
+  std::array frames = {0, 2};
+  const treadle_tensor alignment = {frames.data(), TREADLE_INT32, 2, {1, 2}};
+  ASSERT_EQ(treadle_alignment_band(nullptr, &alignment, 0, 0, &utterance.batch), TREADLE_OK);
+  ASSERT_EQ(utterance.Run(Create({"blank=0"}).get()), TREADLE_OK) << treadle_last_error();
+  EXPECT_NEAR(utterance.value, 5 * std::log(5.0), 1e-5);
+}
+
+TEST(CApi, ScoresSchemasOfTheCallersOwn) {
+  const std::vector<treadle_arc> unit = {{0, 0, 0, 0, 0}, {0, 1, 1, 0, 0, -0.5}, {1, 1, 0, 0, 1},
+                                         {1, 2, 2, 0, 1}, {2, 2, 0, 0, 2},       {2, 3, -1}};
+  std::vector<treadle_arc> temporal = {{3, 4, -1}};
+  for (int i = 0; i < 9; ++i)
+    temporal.push_back({i / 3, i / 3 + (i % 3 == 0 ? 1 : 0), i % 3, i / 3});
+  std::array<treadle_schema, 2> schemas = {{{4, 6, unit.data()}, {5, 10, temporal.data()}}};
+  Utterance utterance;
+  treadle_batch& batch = utterance.batch;
+  batch.targets = batch.target_lengths = {};
+  batch.unit_schemas = schemas.data();
+  const Loss loss = Create({"blank=0"});
+  for (const treadle_schema* frames : std::array<treadle_schema*, 2>{nullptr, &schemas[1]}) {
+    batch.temporal_schemas = frames;
+    ASSERT_EQ(utterance.Run(loss.get()), TREADLE_OK) << treadle_last_error();
+    EXPECT_NEAR(utterance.value, 7.050641 + 0.5, 1e-5);
+    EXPECT_NEAR(utterance.gradient[1], -0.474699, 1e-5);
+  }
+  treadle_outputs outputs{};
+  ASSERT_EQ(treadle_loss_shapes(loss.get(), nullptr, &batch, &outputs), TREADLE_OK);
+  std::vector<double> by_arc(outputs.unit_weight_gradient.shape[0]);
+  outputs.losses.data = &utterance.value;
+  outputs.unit_weight_gradient.data = by_arc.data();
+  ASSERT_EQ(treadle_loss_forward(loss.get(), nullptr, &batch, &outputs), TREADLE_OK);
+  EXPECT_NEAR(by_arc.at(1), -1, 1e-6);
+  schemas[0].states = 3;
+  EXPECT_TRUE(Fails(utterance.Run(loss.get()), TREADLE_INVALID_ARGUMENT, "unit schema 0"));
+  schemas[0].arc_count = -1;
+  EXPECT_TRUE(Fails(utterance.Run(loss.get()), TREADLE_INVALID_ARGUMENT, "-1 arcs"));
 }
 
 TEST(CApi, AlignsAndNamesSteps) {

@@ -64,7 +64,24 @@ typedef struct treadle_context {
   void* pool;
 } treadle_context;
 
-/** B utterances of up to T frames and U labels. Give either `logits` or the joint. */
+/** An arc of a schema of your own. docs/custom-topologies.md says how schemas are scored. */
+typedef struct treadle_arc {
+  int32_t source;
+  int32_t destination;
+  int32_t unit;     /**< A token. -1 enters the final state, and -2 is an epsilon. */
+  int32_t frame;    /**< In a temporal schema, the frame that it reads. */
+  int32_t position; /**< In a unit schema, the position that it reads. */
+  double weight;    /**< A log-probability. */
+} treadle_arc;
+
+/** In host memory. It starts in state 0, and its highest state is the only final one. */
+typedef struct treadle_schema {
+  int32_t states;
+  int64_t arc_count;
+  const treadle_arc* arcs;
+} treadle_schema;
+
+/** B utterances of up to T frames and U labels. Give one of `logits`, the joint and `am`. */
 typedef struct treadle_batch {
   treadle_tensor logits; /**< [B, T, U + 1, V]; [B, T, V] for CTC; or packed rows, [rows, V]. */
   int32_t banded;        /**< Nonzero if `logits` is [B, T, R, V] and holds only the band. */
@@ -87,23 +104,39 @@ typedef struct treadle_batch {
   treadle_tensor band_begin;
   treadle_tensor band_end; /**< Left out, it is `band_begin` + `band_width`. */
   int32_t band_width;      /**< At least the widest frame. */
+
+  /** The simple loss, of the logits am[t] + lm[u], which are never formed. */
+  treadle_tensor am;    /**< [B, T, V] */
+  treadle_tensor lm;    /**< [B, U + 1, V] */
+  double lm_only_scale; /**< The share of each score that comes from `lm` alone, */
+  double am_only_scale; /**< and from `am` with the utterance's unigram. */
+
+  /** Optional: B of each, in place of `targets` and `target_lengths`. Without temporal schemas,
+   * the topology's is used. */
+  const treadle_schema* unit_schemas;
+  const treadle_schema* temporal_schemas;
 } treadle_batch;
 
-/** Row-major. `saved` and `occupancies` are written only if their `data` is not NULL. */
+/** Row-major. All but `losses` are written only if their `data` is not NULL. */
 typedef struct treadle_outputs {
   treadle_tensor losses;      /**< [B] */
   treadle_tensor saved;       /**< What the backward pass needs besides the batch. */
   treadle_tensor occupancies; /**< [B, T, U + 1, steps] */
+  /** With schemas: float64 [the arcs of all B], each loss's derivative by its arcs' weights. */
+  treadle_tensor unit_weight_gradient;
+  treadle_tensor temporal_weight_gradient;
 } treadle_outputs;
 
-/** Each has the shape and dtype of its input. `logits` may be the logits themselves. For a joint,
- * each of the other four is optional. */
+/** Each has the shape and dtype of its input. `logits` may be the logits themselves. The others
+ * are optional. */
 typedef struct treadle_gradients {
   treadle_tensor logits;
   treadle_tensor encoder;
   treadle_tensor predictor;
   treadle_tensor weight;
   treadle_tensor bias;
+  treadle_tensor am;
+  treadle_tensor lm;
 } treadle_gradients;
 
 /** A loss with its options checked. It keeps nothing between calls. */
@@ -117,7 +150,7 @@ TREADLE_API void treadle_loss_destroy(treadle_loss* loss);
 /** The name of one of the topology's steps, or NULL if there is no such step. */
 TREADLE_API const char* treadle_loss_step_name(const treadle_loss* loss, int32_t step);
 
-/** Gives the three outputs their dtypes and shapes, and sets their `data` to NULL. */
+/** Gives the outputs their dtypes and shapes, and sets their `data` to NULL. */
 TREADLE_API treadle_status treadle_loss_shapes(const treadle_loss* loss,
                                                const treadle_context* context,
                                                const treadle_batch* batch,
@@ -137,6 +170,24 @@ TREADLE_API treadle_status treadle_loss_backward(const treadle_loss* loss,
                                                  const treadle_tensor* saved,
                                                  const treadle_tensor* upstream,
                                                  const treadle_gradients* gradients);
+
+/** The simple loss that finds a band for `loss`, for pruned training (docs/pruning.md). */
+TREADLE_API treadle_status treadle_loss_create_simple(const treadle_loss* loss,
+                                                      treadle_loss** simple);
+
+/* The next two choose a band. They read the batch's lengths, which waits for a GPU that holds them,
+ * fill its `band_begin` and `band_end`, int32 [B, T] that you provide, and set its `band_width`. */
+
+/** The `s_range` positions a frame that hold the most of the simple loss's `occupancies`. */
+TREADLE_API treadle_status treadle_pruned_band(const treadle_loss* loss,
+                                               const treadle_context* context,
+                                               const treadle_tensor* occupancies, int32_t s_range,
+                                               treadle_batch* batch);
+
+/** Label u may be emitted from `left` frames before `alignment`[b, u] to `right` frames after. */
+TREADLE_API treadle_status treadle_alignment_band(const treadle_context* context,
+                                                  const treadle_tensor* alignment, int32_t left,
+                                                  int32_t right, treadle_batch* batch);
 
 /** Waits for the stream, and fails if work on the device has met a bad length or label. */
 TREADLE_API treadle_status treadle_synchronize(const treadle_context* context);
