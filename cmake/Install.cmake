@@ -10,7 +10,7 @@ set(pending
   fst/compose.h fst/openfst.h
   io/alignment_writer.h io/input_file.h io/tensor_file.h io/words.h
   base/parallel.h base/text.h
-  loss/graphs.h loss/loss.h loss/pruned.h
+  loss/graphs.h loss/log_probabilities.h loss/loss.h loss/pruned.h
   model/conformer.h model/train.h nn/adamw.h
   schema/graph_order.h schema/schemas.h schema/template_text.h)
 set(installed)

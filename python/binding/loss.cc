@@ -42,32 +42,25 @@ Model ModelOf(Session& session, const nb::tuple& inputs) {
                session.View("seed", inputs[4])};
 }
 
-nb::tuple Describe(const Shape& shape, DType dtype) {
-  return nb::make_tuple(std::vector<int64_t>(shape.begin(), shape.end()), NameOf(dtype));
-}
-
 nb::tuple Shapes(Call& call) {
   const LossShapes shapes = call.loss.Shapes(call.session.backend(), call.model, call.transcripts);
-  return nb::make_tuple(Describe(shapes.losses, shapes.loss_dtype),
-                        Describe(shapes.saved, shapes.score_dtype),
-                        Describe(shapes.occupancies, shapes.score_dtype));
+  return nb::make_tuple(LayoutOf(shapes.losses, shapes.loss_dtype),
+                        LayoutOf(shapes.saved, shapes.score_dtype),
+                        LayoutOf(shapes.occupancies, shapes.score_dtype));
 }
 
 void Forward(Call& call, const nb::tuple& outputs) {
-  const auto view = [&](int index) { return call.session.View("an output", outputs[index]); };
-  const LossOutputs views{view(0), view(1), view(2), view(3), view(4)};
+  const auto [losses, saved, occupancies, unit, temporal] = call.session.Views<5>(outputs);
+  const LossOutputs views{losses, saved, occupancies, unit, temporal};
   const nb::gil_scoped_release unlocked;
   call.loss.Forward(call.session.backend(), call.model, call.transcripts, views);
 }
 
 void Backward(Call& call, nb::handle saved, nb::handle upstream, const nb::tuple& gradients) {
-  const auto view = [&](size_t index) {
-    return index < gradients.size() ? call.session.View("a gradient", gradients[index])
-                                    : TensorView{};
-  };
+  const auto given = call.session.Views<4>(gradients);
   const GradientViews views = std::holds_alternative<Logits>(call.model)
-                                  ? GradientViews{view(0)}
-                                  : GradientViews{{}, view(0), view(1), view(2), view(3)};
+                                  ? GradientViews{given[0]}
+                                  : GradientViews{{}, given[0], given[1], given[2], given[3]};
   const TensorView saved_view = call.session.View("saved", saved);
   const TensorView upstream_view = call.session.View("the upstream gradient", upstream);
   const nb::gil_scoped_release unlocked;
@@ -75,11 +68,15 @@ void Backward(Call& call, nb::handle saved, nb::handle upstream, const nb::tuple
                      upstream_view, views);
 }
 
-void MakeLoss(Loss* self, const std::vector<std::pair<std::string, std::string>>& named) {
+using NamedOptions = std::vector<std::pair<std::string, std::string>>;
+
+LossOptions Parse(const NamedOptions& named) {
   LossOptions options;
   for (const auto& [name, value] : named) SetOption(options, name, value);
-  new (self) Loss(std::move(options));
+  return options;
 }
+
+void MakeLoss(Loss* self, const NamedOptions& named) { new (self) Loss(Parse(named)); }
 
 std::vector<std::string> StepNames(const Loss& loss) {
   std::vector<std::string> names;
@@ -88,6 +85,10 @@ std::vector<std::string> StepNames(const Loss& loss) {
 }
 
 }  // namespace
+
+nb::tuple LayoutOf(const Shape& shape, DType dtype) {
+  return nb::make_tuple(std::vector<int64_t>(shape.begin(), shape.end()), NameOf(dtype));
+}
 
 Call::Call(Session& session, const Loss& loss, const nb::tuple& inputs, const nb::tuple& labels)
     : session(session),
@@ -111,6 +112,9 @@ void BindLoss(nb::module_& module) {
       .def("__init__", &MakeLoss, "options"_a)
       .def_prop_ro("step_names", &StepNames)
       .def_prop_ro("frame_rows", [](const Loss& loss) { return loss.topology().frame_rows; });
+
+  module.def("check_options", [](const NamedOptions& named) { Parse(named); });
+  module.def("check_activation", [](std::string_view name) { ParseActivation(name); });
 
   nb::class_<Call>(module, "Call")
       .def(nb::init<Session&, const Loss&, const nb::tuple&, const nb::tuple&>(), "session"_a,

@@ -24,7 +24,8 @@ void Bind(nb::module_& module) {
   BindLoss(module);
   BindBands(module);
   BindGraphs(module);
-  BindInspection(module);
+  BindAlignment(module);
+  BindPictures(module);
   BindSpeech(module);
 }
 

@@ -120,19 +120,29 @@ TensorView Session::View(std::string_view name, nb::handle array) {
 std::vector<Graph> Session::Graphs(std::string_view name, nb::handle arcs, nb::handle weights,
                                    int64_t count) {
   if (arcs.is_none()) return {};
-  constexpr int kColumns = 7;
-  const std::vector<int32_t> table = ToVector<int32_t>(backend(), View(name, arcs));
-  const std::vector<double> scores = weights.is_none()
-                                         ? std::vector<double>(table.size() / kColumns)
-                                         : ToVector<double>(backend(), View(name, weights));
-  Require(table.size() == scores.size() * kColumns, "{} has {} arcs but {} scores", name,
-          table.size() / kColumns, scores.size());
+  const TensorView table = View(name, arcs);
+  Require(table.rank() == 2 && table.shape[1] == kArcColumns && table.dtype == DType::kInt32 &&
+              table.device.type == DeviceType::kCpu,
+          "{} is not a table of arcs in host memory", name);
+  const Tensor scores =
+      weights.is_none() ? Tensor{} : ToHost(backend(), View(name, weights), DType::kFloat64);
+  Require(!scores.defined() || scores.elements() == table.shape[0], "{} has {} arcs but {} scores",
+          name, table.shape[0], scores.elements());
+  const auto at = [&](int64_t arc, int column) {
+    return table.as<int32_t>()[arc * table.strides[0] + column * table.strides[1]];
+  };
   std::vector<Graph> graphs(count);
-  for (size_t arc = 0; arc < scores.size(); ++arc) {
-    const int32_t* row = &table[arc * kColumns];
-    Require(row[0] >= 0 && row[0] < count, "{} has a graph {}, but the batch has {} utterances",
-            name, row[0], count);
-    graphs[row[0]].arcs.push_back({row[1], row[2], row[3], row[4], row[5], row[6], scores[arc]});
+  for (int64_t arc = 0, end = 0; arc < table.shape[0];) {
+    const int32_t owner = at(arc, 0);
+    Require(owner >= 0 && owner < count, "{} has a graph {}, but the batch has {} utterances", name,
+            owner, count);
+    while (end < table.shape[0] && at(end, 0) == owner) ++end;
+    std::vector<Arc>& own = graphs[owner].arcs;
+    if (own.empty()) own.reserve(end - arc);
+    for (; arc < end; ++arc) {
+      own.push_back({at(arc, 1), at(arc, 2), at(arc, 3), at(arc, 4), at(arc, 5), at(arc, 6),
+                     scores.defined() ? scores.as<double>()[arc] : 0});
+    }
   }
   for (Graph& graph : graphs) graph.states = CountStates(name, graph.arcs);
   return graphs;

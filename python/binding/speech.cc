@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "binding/session.h"
+#include "binding/alignment.h"
 #include "treadle/api/open.h"
 #include "treadle/base/check.h"
 #include "treadle/model/corpus.h"
@@ -28,13 +28,6 @@ ManifestRow RowOf(const Row& given) {
   ManifestRow row = {id, {std::string(path.c_str(), path.size())}, text, tokens};
   if (samples) row.samples = std::span(samples->data(), samples->size());
   return row;
-}
-
-nb::object Array(const Tensor& host) {
-  const nb::capsule owner(new Tensor(host),
-                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const std::vector<size_t> shape(host.shape.begin(), host.shape.end());
-  return nb::ndarray<nb::numpy, float>(host.data, shape.size(), shape.data(), owner).cast();
 }
 
 class Speech {
@@ -67,8 +60,8 @@ class Speech {
     return Collect<double>(rows, [&](auto&&... rest) { ScoreCorpus(model_, rest...); });
   }
 
-  nb::list Judge(const std::vector<Row>& rows) {
-    const Segmenter segmenter(Tokens());
+  nb::list Judge(const std::vector<Row>& rows, nb::handle segment_type) {
+    const PathWriter writer(Tokens(), model_.frame_shift(), segment_type);
     nb::list results;
     for (const Review& review :
          Collect<Review>(rows, [&](auto&&... rest) { ReviewCorpus(model_, rest...); })) {
@@ -76,15 +69,14 @@ class Speech {
       for (const Suspect& s : review.suspects) {
         suspects.append(nb::make_tuple(s.written, s.heard, s.frame, s.frames, s.cost));
       }
-      results.append(
-          nb::make_tuple(Describe(review.alignment, segmenter), review.misfit, suspects));
+      results.append(nb::make_tuple(writer(review.alignment), review.misfit, suspects));
     }
     return results;
   }
 
   nb::object Features(const Row& given) const {
     const ManifestRow row = RowOf(given);
-    return Array(Unlocked([&] { return model_.Features(row); }));
+    return ToNumpy<float>(Unlocked([&] { return model_.Features(row); }));
   }
 
   nb::tuple JointOf(const Row& given) {
@@ -100,7 +92,8 @@ class Speech {
       }
       return host;
     });
-    return nb::make_tuple(Array(parts[0]), Array(parts[1]), Array(parts[2]), Array(parts[3]),
+    return nb::make_tuple(ToNumpy<float>(parts[0]), ToNumpy<float>(parts[1]),
+                          ToNumpy<float>(parts[2]), ToNumpy<float>(parts[3]),
                           static_cast<int>(activation));
   }
 

@@ -9,6 +9,7 @@ import torch
 from batches import DATA, close, gradient, random_batch, random_joint, reference, same_loss
 
 import treadle
+import treadle._torch
 from treadle import Graph, Step, Topology, nemo, transducer_loss
 
 RNNT = [Step("blank", frames=1, reads="blank"), Step("label", advance=1, reads="label")]
@@ -190,6 +191,33 @@ def test_weighted_graphs_index_the_logits(device):
     assert gradient(graphs.get_tot_scores(False, True), logits).isfinite().all()
     with pytest.raises(treadle.InvalidArgument):
         module.get_weighted_graphs(logits, targets, frames + 1, labels)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(3, 5, 4, 37), (2, 6, 9), (1, 1, 1, 1)])
+def test_any_arcs_read_the_logits_under_any_upstream_gradient(shape, dtype, device):
+    logits = torch.randn(shape[::-1], device=device).to(dtype).requires_grad_()
+    view = logits.permute(*reversed(range(len(shape))))
+    offsets = torch.randint(-1, view.numel(), (200,), device=device)
+    offsets[:3] = torch.tensor([0, min(1, view.numel() - 1), -1])
+    upstream = torch.randn(200, device=device)
+    upstream[offsets < shape[-1]] = 0
+    upstream[:2] = torch.tensor([1, -1])  # The first row's mass cancels, and its gradient does not.
+    got = treadle._torch.log_probabilities(view, offsets)
+    expected = view.to(got.dtype).log_softmax(-1).take(offsets) * (offsets >= 0)
+    close(got, expected)
+    tolerance = 2e-2 if dtype == torch.bfloat16 else 1e-5
+    for sign in (1, -1):
+        close(*(gradient(x * sign * upstream, logits) for x in (got, expected)), tolerance)
+
+
+def test_a_batch_of_lattices_is_its_grids():
+    _, targets, frames, labels = random_batch()
+    module = nemo.GraphWTransducerLoss(0, eps_weight=-1)
+    batch = module.get_graphs_batched(frames, targets, labels, 7)
+    for graph, y, t, u in zip(batch, targets, frames, labels, strict=True):
+        names = "aux_labels", "unit_positions", "scores"
+        assert rows(graph, *names) == rows(module.get_grid(y[:u], t, 7), *names)
 
 
 class Star(nemo.GraphTransducerLossBase):

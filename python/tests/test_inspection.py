@@ -2,6 +2,7 @@
 
 import html
 import math
+import pickle
 from xml.etree import ElementTree
 
 import pytest
@@ -19,6 +20,15 @@ def test_aligns_tokens_and_words(device):
     assert [(token.text, token.frame) for token in path.tokens] == [("▁naï", 2), ("ve", 2)]
     assert [(word.text, word.start, word.end) for word in path.words] == [("naïve", 1.0, 1.5)]
     assert [arc.step for arc in path.arcs] == ["blank", "blank", "label", "label", "blank"]
+
+
+def test_an_alignment_can_be_sent_to_another_process():
+    (path,) = treadle.align(*small(), blank=4, tokens=TOKENS)
+    copy = pickle.loads(pickle.dumps(path))
+    assert (copy, copy.arcs) == (path, path.arcs)
+    assert hash(path.words[0]) == hash(tuple(path.words[0]))
+    with pytest.raises(treadle.OptionError, match="frame_shift"):
+        treadle.align(*small(), blank=4, frame_shift=0)
 
 
 def test_token_tables_of_every_kind(tmp_path):

@@ -242,3 +242,15 @@ def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message) as raised:
         transducer_loss(**{**dict(zip(names, small(), strict=True)), "blank": 0, **change})
     assert isinstance(raised.value, treadle.InvalidArgument)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"fastemit": 0.1}, {"topology": "rnn-t"}, {"reduction": "avg"}, {"sigma": "x"}, {"seed": 1}],
+)
+def test_a_module_refuses_a_misspelling_when_it_is_made(mistake):
+    with pytest.raises(treadle.OptionError, match=next(iter(mistake))):
+        treadle.TransducerLoss(blank=0, **mistake)
+    with pytest.raises(treadle.OptionError, match="activation"):
+        treadle.JointLoss(torch.nn.Linear(2, 3), blank=0, activation="gelu", seed=1)
+    treadle.TransducerLoss(blank=0, topology="tdt", max_frames=9)  # Durations may follow.

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -73,13 +72,13 @@ class Alignment:
     words: list[Segment]
     """Empty without a token table."""
     skipped_frames: list[Segment]
-    _rows: list[tuple[Any, ...]] = dataclasses.field(repr=False)
-    _steps: list[str | None] = dataclasses.field(repr=False)
+    _packed_arcs: bytes = dataclasses.field(repr=False, compare=False)
+    _steps: list[str] = dataclasses.field(repr=False)
 
     @functools.cached_property
     def arcs(self) -> list[AlignedArc]:
-        """Every arc of the path. They are made on first use, which takes longer than aligning."""
-        return [AlignedArc(self._steps[row[0]], *row[1:]) for row in self._rows]
+        """Every arc of the path."""
+        return _core.unpack_arcs(self._packed_arcs, self._steps, AlignedArc)
 
 
 def align(
@@ -101,33 +100,10 @@ def align(
         frame_shift: Seconds per frame, to give each segment a `start` and an `end`.
         options: `topology` and the others of `transducer_loss`.
     """
-    if frame_shift is not None and not 0 < frame_shift < math.inf:
-        raise _core.OptionError(f"frame_shift is {frame_shift}; expected a positive number")
     call, loss = open_call(logits, targets, logit_lengths, target_lengths, blank=blank, **options)
-    return [
-        alignment_of(path, loss, frame_shift) for path in _core.align(call, token_table(tokens))
-    ]
-
-
-def alignment_of(path: tuple[Any, ...], loss: _core.Loss, frame_shift: float | None) -> Alignment:
-    cost, total, labels, words, skipped, arcs = path
-    steps = [*loss.step_names, None]
-
-    def timed(row: tuple[Any, ...]) -> Segment:
-        if frame_shift is None:
-            return Segment._make((*row, None, None))
-        frame, frames = row[5:7]
-        return Segment._make((*row, frame * frame_shift, (frame + frames) * frame_shift))
-
-    return Alignment(
-        cost,
-        total,
-        tokens=[timed(row) for row in labels],
-        words=[timed(row) for row in words],
-        skipped_frames=[timed(row) for row in skipped],
-        _rows=arcs,
-        _steps=steps,
-    )
+    steps = loss.step_names
+    paths = _core.align(call, token_table(tokens), frame_shift, Segment)
+    return [Alignment(*path, steps) for path in paths]
 
 
 def open_call(model: Any, *transcripts: Array, **options: Any) -> tuple[_core.Call, _core.Loss]:

@@ -1,5 +1,6 @@
 """Choosing between NumPy and PyTorch without importing PyTorch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from . import _numpy
@@ -22,6 +23,14 @@ def to_numpy(array: Array) -> Array:
 def first_tensor(*arrays: Array) -> Array:
     """The first that is a PyTorch tensor, or else the first."""
     return next((array for array in arrays if framework_of(array) is not _numpy), arrays[0])
+
+
+def concatenate(arrays: Sequence[Array]) -> Array:
+    """In PyTorch if any of them is a tensor, and then on the device of the first that is."""
+    like = first_tensor(*arrays)
+    if len({(type(array), getattr(array, "device", None)) for array in arrays}) > 1:
+        arrays = [convert(array, like) for array in arrays]
+    return framework_of(like).concatenate(arrays)
 
 
 def convert(array: Array, like: Array) -> Array:

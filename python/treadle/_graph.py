@@ -1,6 +1,6 @@
 """Schemas and lattices as arrays with one element per arc."""
 
-import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ._call import Array
 from ._core import InvalidArgument
-from ._framework import convert, first_tensor, framework_of, to_numpy
+from ._framework import concatenate, convert, framework_of, to_numpy
 
 _INTEGERS = ("sources", "destinations", "labels", "aux_labels", "unit_positions", "steps")
 _ATTRIBUTES = (*_INTEGERS, "scores")
@@ -28,6 +28,9 @@ class Graph:
         unit_positions: How many labels lie before each arc, in a unit schema or a lattice.
         scores: Log-probabilities. A tensor that requires a gradient gets one from the loss.
     """
+
+    _bounds: list[int] | None = None  # Where each graph of a batch begins, and the last one ends.
+    _origin: tuple[str, int] | None = None  # Options and V, which name a picture's arcs.
 
     def __init__(
         self,
@@ -57,25 +60,32 @@ class Graph:
         self.unit_positions = column(unit_positions, unknown)
         self.steps = column(None, unknown)
         self.scores = column(scores, rows[:, 3].view(np.float32) if with_scores else zeros)
-        self._counts: list[int] | None = None
-        self._origin: tuple[str, int] | None = None  # Options and V, which name a picture's arcs.
+
+    @classmethod
+    def _from_columns(
+        cls, columns: tuple[Array, Array], counts: Sequence[int] | None = None
+    ) -> "Graph":
+        """From the library's integer attributes, [6, arcs], and scores. `counts` makes a batch."""
+        graph = cls.__new__(cls)
+        vars(graph).update(zip(_ATTRIBUTES, (*columns[0], columns[1]), strict=True))
+        if counts is not None:
+            graph._bounds = [0, *itertools.accumulate(counts)]
+        return graph
 
     @staticmethod
     def stack(graphs: Sequence["Graph"]) -> "Graph":
         """A batch, whose attributes are those of the graphs one after another."""
         if len(graphs) == 0 or any(graph.is_batch for graph in graphs):
             raise InvalidArgument("expected one or more single graphs")
-        batch = copy.copy(graphs[0])
-        batch._counts = [graph._checked_count() for graph in graphs]
+        batch = graphs[0]._copy()
+        batch._bounds = [0, *itertools.accumulate(graph._checked_count() for graph in graphs)]
         for name in _ATTRIBUTES:
-            parts = [getattr(graph, name) for graph in graphs]
-            like = first_tensor(*parts)
-            setattr(batch, name, framework_of(like).concatenate([convert(x, like) for x in parts]))
+            setattr(batch, name, concatenate([getattr(graph, name) for graph in graphs]))
         return batch
 
     @property
     def is_batch(self) -> bool:
-        return self._counts is not None
+        return self._bounds is not None
 
     @property
     def num_arcs(self) -> int:
@@ -94,13 +104,12 @@ class Graph:
 
     def __len__(self) -> int:
         """How many graphs there are."""
-        return 1 if self._counts is None else len(self._counts)
+        return 1 if self._bounds is None else len(self._bounds) - 1
 
     def __getitem__(self, index: int) -> "Graph":
-        counts = self._counts or [self.num_arcs]
-        begin = sum(counts[:index])
-        graph = self._map(lambda values: values[begin : begin + counts[index]])
-        graph._counts = None
+        bounds, at = self._bounds or [0, self.num_arcs], range(len(self))[index]
+        graph = self._map(lambda values: values[bounds[at] : bounds[at + 1]])
+        graph._bounds = None
         return graph
 
     def __iter__(self) -> Iterator["Graph"]:
@@ -117,15 +126,14 @@ class Graph:
 
     def table(self) -> Array:
         """int32 [arcs, 7] in NumPy: graph, source, destination, label, frame, position, step."""
-        counts = self._counts or [self.num_arcs]
-        table = np.empty((self._checked_count(), 7), np.int32)
-        table[:, 0] = np.repeat(np.arange(len(counts)), counts)
-        for at, name in enumerate(_INTEGERS, start=1):
-            values = to_numpy(getattr(self, name))
-            table[:, at] = values
-            if values.dtype != np.int32 and (table[:, at] != values).any():
+        counts = np.diff(self._bounds or [0, self.num_arcs])
+        columns = np.empty((7, self._checked_count()), np.int32)
+        columns[0] = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        for column, name in zip(columns[1:], _INTEGERS, strict=True):
+            column[:] = values = to_numpy(getattr(self, name))
+            if values.dtype != np.int32 and (column != values).any():
                 raise InvalidArgument(f"{name} must be whole numbers that fit in 32 bits")
-        return table
+        return columns.T
 
     def get_tot_scores(self, use_double_scores: bool, log_semiring: bool) -> Array:
         """Each graph's log of the sum over its paths, or else its best path's score.
@@ -137,16 +145,20 @@ class Graph:
         )
 
     def _checked_count(self) -> int:
+        expected = (self.num_arcs,)
         for name in _ATTRIBUTES:
-            shape = tuple(np.shape(getattr(self, name)))
-            if shape != (self.num_arcs,):
-                raise InvalidArgument(
-                    f"{name} is {list(shape)}, but there are {self.num_arcs} arcs"
-                )
-        return self.num_arcs
+            shape = np.shape(getattr(self, name))
+            if shape != expected:
+                raise InvalidArgument(f"{name} is {list(shape)}, but there are {expected[0]} arcs")
+        return expected[0]
+
+    def _copy(self) -> "Graph":
+        graph = object.__new__(type(self))
+        vars(graph).update(vars(self))
+        return graph
 
     def _map(self, change: Any) -> "Graph":
-        graph = copy.copy(self)
+        graph = self._copy()
         for name in _ATTRIBUTES:
             setattr(graph, name, change(getattr(self, name)))
         return graph

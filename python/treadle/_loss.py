@@ -107,10 +107,14 @@ def check(like: Array) -> None:
     framework_of(like).session(like).synchronize()
 
 
-def evaluate(request: Request, reduction: str, occupancies: bool, gradients: bool) -> Any:
-    framework, inputs, labels, options, topology = request
+def check_reduction(reduction: str) -> None:
     if reduction not in _REDUCTIONS:
         raise _core.OptionError(f"reduction is {reduction!r}; expected one of {_REDUCTIONS}")
+
+
+def evaluate(request: Request, reduction: str, occupancies: bool, gradients: bool) -> Any:
+    framework, inputs, labels, options, topology = request
+    check_reduction(reduction)
     divisor = _divisor(request, reduction)
     if (
         isinstance(topology, Topology)

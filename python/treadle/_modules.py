@@ -4,18 +4,39 @@ from typing import Any
 
 import torch
 
-from ._core import InvalidArgument, OptionError
-from ._loss import joint_loss, transducer_loss
+from ._core import InvalidArgument, OptionError, check_activation, check_options
+from ._loss import check_reduction, joint_loss, transducer_loss
+from ._options import decode
+from ._topology import describe
 
 _ACTIVATIONS = {torch.nn.ReLU: "relu", torch.nn.Tanh: "tanh", torch.nn.Sigmoid: "sigmoid"}
+_PYTHON_KEYWORDS = (
+    "reduction",
+    "return_occupancies",
+    "return_gradients",
+    "band",
+    "unit_schemas",
+    "temporal_schemas",
+)
 
 
 class _Configured(torch.nn.Module):
     """Holds keyword arguments for a loss in `options`, which may be changed between steps."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, own: tuple[str, ...], **options: Any) -> None:
+        """`own` names the keywords that only this loss has."""
         super().__init__()
         self.options = options
+        if not torch.compiler.is_compiling():
+            self._check_spelling((*_PYTHON_KEYWORDS, *own))
+
+    def _check_spelling(self, others: tuple[str, ...]) -> None:
+        """Whether the options go together shows only at a call, which may bring more of them."""
+        options = {name: value for name, value in self.options.items() if name not in others}
+        check_options(decode(describe(options.pop("topology", "rnnt"), options)))
+        check_reduction(self.options.get("reduction", "none"))
+        if "activation" in self.options:
+            check_activation(self.options["activation"])
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.options.items())
@@ -25,7 +46,7 @@ class TransducerLoss(_Configured):
     """`transducer_loss` with its keyword arguments set. Those of `forward` override them."""
 
     def __init__(self, *, blank: int, **options: Any) -> None:
-        super().__init__(blank=blank, **options)
+        super().__init__(("banded", "max_frames"), blank=blank, **options)
 
     def forward(
         self,
@@ -55,7 +76,8 @@ class JointLoss(_Configured):
         dropout: float = 0.0,
         **options: Any,
     ) -> None:
-        super().__init__(blank=blank, activation=activation, dropout=dropout, **options)
+        own = "activation", "dropout", "seed"
+        super().__init__(own, blank=blank, activation=activation, dropout=dropout, **options)
         self.output = output
 
     @classmethod

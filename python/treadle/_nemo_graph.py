@@ -11,7 +11,7 @@ from . import _core, _schemas
 from ._framework import to_numpy
 from ._graph import Graph
 from ._loss import transducer_loss
-from ._torch import untraced
+from ._torch import log_probabilities, untraced
 
 _SHARED_METHODS = ("get_weighted_graphs", "get_graphs_batched", "get_logits_indices")
 
@@ -65,6 +65,9 @@ class GraphTransducerLossBase(torch.nn.Module, abc.ABC):
         vocab_size: int,
     ) -> Graph:
         """Each utterance's lattice, with only its own scores."""
+        if self.use_grid_implementation and not self._overrides("get_grid"):
+            batch = targets, source_lengths, target_lengths
+            return _as_k2(_schemas.lattices(*batch, vocab_size, **self._topology()), targets.device)
         build = self.get_grid if self.use_grid_implementation else self.get_composed_lattice
         utterances = _utterances(source_lengths, targets, target_lengths)
         return Graph.stack([build(units, frames, vocab_size) for units, frames in utterances])
@@ -93,8 +96,7 @@ class GraphTransducerLossBase(torch.nn.Module, abc.ABC):
         size = logits.shape[-1]
         graphs = self.get_graphs_batched(source_lengths, targets, target_lengths, size)
         graphs = graphs.to(logits.device)
-        read: Any = _LogProbabilities
-        scores = read.apply(logits, self.get_logits_indices(graphs, logits.shape))
+        scores = log_probabilities(logits, self.get_logits_indices(graphs, logits.shape))
         graphs.scores = scores + graphs.scores.to(scores) if use_graph_weight else scores
         return graphs
 
@@ -141,12 +143,13 @@ class GraphTransducerLossBase(torch.nn.Module, abc.ABC):
         label_lens: torch.Tensor,
     ) -> dict[str, list[Graph]]:
         size, utterances = acts.shape[-1], _utterances(act_lens, labels, label_lens)
-        return {
-            "unit_schemas": [self.get_unit_schema(units, size) for units, _ in utterances],
-            "temporal_schemas": [
+        schemas = {"unit_schemas": [self.get_unit_schema(units, size) for units, _ in utterances]}
+        # The library's own RNN-T schema has only the arcs that are needed, not V for each frame.
+        if "topology" in self._topology() or self._overrides("get_temporal_schema"):
+            schemas["temporal_schemas"] = [
                 self.get_temporal_schema(frames, size, labels.device) for _, frames in utterances
-            ],
-        }
+            ]
+        return schemas
 
 
 class GraphRnntLoss(GraphTransducerLossBase):
@@ -244,30 +247,3 @@ def _utterances(
     return [
         (units[:labels], frames) for units, (frames, labels) in zip(targets, lengths, strict=True)
     ]
-
-
-class _LogProbabilities(torch.autograd.Function):
-    """Of the logits at these offsets, and 0 for -1.
-
-    It keeps no tensor of the logits' size between the passes, where log_softmax and an index would
-    keep one and make two more. Padding may hold NaN, and gets a zero gradient.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, logits: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-        ctx.save_for_backward(logits, offsets)
-        dtype = torch.promote_types(logits.dtype, torch.float32)
-        scores = logits.log_softmax(-1, dtype=dtype).take(offsets)
-        return scores.masked_fill_(offsets < 0, 0)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:
-        logits, offsets = ctx.saved_tensors
-        reads, size = offsets >= 0, logits.shape[-1]
-        offsets, upstream = offsets[reads], upstream[reads]
-        rows = logits.softmax(-1, dtype=upstream.dtype).reshape(-1, size)
-        masses = rows.new_zeros(len(rows)).index_put_((offsets // size,), upstream, accumulate=True)
-        rows.mul_(-masses[:, None]).index_fill_(0, (masses == 0).nonzero()[:, 0], 0)
-        rows.view(-1).index_put_((offsets,), upstream, accumulate=True)
-        return rows.view(logits.shape), None

@@ -148,6 +148,8 @@ class _Operator:
 
     def _backward(self, *args: Any) -> tuple[Any, ...]:
         gradients = self._allocate_gradients(*args)
+        # The temporal schemas, the last two fields of the labels, are large and no longer needed.
+        args = (*args[: self.options_at - 2], None, None, *args[self.options_at :])
         self._call(args).backward(args[-3], args[-2], gradients)
         return gradients
 

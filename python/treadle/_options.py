@@ -18,6 +18,12 @@ def encode(options: Mapping[str, object]) -> str:
     )
 
 
+def decode(options: str) -> list[tuple[str, str]]:
+    """Each option's name and text."""
+    fields = [field.partition("=") for field in options.split(_SEPARATOR) if field]
+    return [(name, value) for name, _, value in fields]
+
+
 def _spell(value: object) -> str:
     if isinstance(value, (int, float)):
         return f"{value}".lower()
@@ -35,5 +41,4 @@ def loss_for(options: str) -> _core.Loss:
     """The library's loss for encoded options. Raises OptionError."""
     if options.startswith(SIMPLE):
         return _core.simple_loss_of(loss_for(options.removeprefix(SIMPLE)))
-    fields = [field.partition("=") for field in options.split(_SEPARATOR) if field]
-    return _core.Loss([(name, value) for name, _, value in fields])
+    return _core.Loss(decode(options))

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _core
 from ._call import Array
-from ._framework import convert, first_tensor, framework_of, to_numpy
+from ._framework import concatenate, convert, first_tensor, to_numpy
 from ._graph import Graph
 from ._options import loss_for
 from ._topology import Topology, describe
@@ -27,6 +27,17 @@ def grid(labels: Array, frames: int, vocab_size: int, *, blank: int, **options: 
     return _derive(_core.grid, vocab_size, _listed(labels), int(frames), blank=blank, **options)
 
 
+def lattices(
+    targets: Array, logit_lengths: Array, target_lengths: Array, vocab_size: int, **options: Any
+) -> Graph:
+    """A batch's lattices, all built in one call."""
+    encoded = describe(options.pop("topology", "rnnt"), options)
+    labels = tuple(map(to_numpy, (targets, logit_lengths, target_lengths)))
+    graphs = Graph._from_columns(*_core.lattices(loss_for(encoded), vocab_size, labels))
+    graphs._origin = encoded, vocab_size
+    return graphs
+
+
 def compose(unit: Graph, temporal: Graph, connect: bool = False) -> Graph:
     """Matches two schemas' labels. `connect` drops the states that lie on no path.
 
@@ -39,11 +50,11 @@ def compose(unit: Graph, temporal: Graph, connect: bool = False) -> Graph:
         return Graph.stack([compose(*pair, connect) for pair in zip(unit, temporal, strict=True)])
     table, origins = _core.compose((unit.table(), None), (temporal.table(), None), connect)
     like = first_tensor(unit.labels, temporal.labels)
-    lattice = _from_table(table)._map(lambda values: convert(values, like))
+    lattice = Graph._from_columns(table)._map(lambda values: convert(values, like))
     like = first_tensor(unit.scores, temporal.scores, like)
     zero = convert(np.zeros(1, np.float32), like)  # For an epsilon, whose origin is -1.
     first, second = (
-        framework_of(like).concatenate([convert(schema.scores, like), zero])[convert(arcs, like)]
+        concatenate([convert(schema.scores, like), zero])[convert(arcs, like)]
         for schema, arcs in zip((unit, temporal), origins.reshape(-1, 2).T, strict=True)
     )
     lattice.scores = first + second
@@ -64,14 +75,6 @@ def _derive(
     function: Any, vocab_size: int, *args: Any, topology: str | Topology = "rnnt", **options: Any
 ) -> Graph:
     encoded = describe(topology, options)
-    graph = _from_table(function(loss_for(encoded), vocab_size, *args))
+    graph = Graph._from_columns(function(loss_for(encoded), vocab_size, *args))
     graph._origin = encoded, vocab_size
-    return graph
-
-
-def _from_table(table: tuple[Array, Array]) -> Graph:
-    rows = table[0].reshape(-1, 7)
-    frames, positions, steps = rows[:, 4:].T.copy()
-    graph = Graph(rows[:, 1:4], frames, unit_positions=positions, scores=table[1])
-    graph.steps = steps
     return graph

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._align import Alignment, Joint, alignment_of
+from ._align import Alignment, Joint, Segment
 
 Audio: TypeAlias = str | os.PathLike[str] | NDArray[np.floating[Any]]
 """A file, or one channel of samples at the model's `sample_rate`."""
@@ -64,17 +64,18 @@ class SpeechModel:
 
     def align(self, audio: Sequence[Audio], transcripts: Sequence[Transcript]) -> list[Review]:
         """Each transcript's timed words and tokens, and its suspect words."""
-        shift, loss = self.frame_shift, self._core.loss
+        shift, steps = self.frame_shift, self._core.loss.step_names
         return [
             Review(
-                **vars(alignment_of(path, loss, shift)),
+                *path,
+                steps,
                 misfit=misfit,
                 suspects=[
                     Suspect(written, heard, frame * shift, (frame + frames) * shift, cost)
                     for written, heard, frame, frames, cost in suspects
                 ],
             )
-            for path, misfit, suspects in self._core.review(_rows(audio, transcripts))
+            for path, misfit, suspects in self._core.review(_rows(audio, transcripts), Segment)
         ]
 
     def encode(self, text: str) -> list[int]:

@@ -96,3 +96,28 @@ class _Totals(torch.autograd.Function):
 def score(arcs: Array, scores: torch.Tensor, count: int, tropical: bool, double: bool) -> Array:
     totals: Any = _Totals
     return totals.apply(torch.from_numpy(arcs), scores, count, tropical, double)
+
+
+class _LogProbabilities(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        ctx.reader = reader = _core.LogProbabilities(logits.shape, to_numpy(offsets))
+        session, empty = open_session(logits), empty_beside(logits)
+        scores, ctx.scratch = (empty(*layout) for layout in reader.shapes(session, logits))
+        reader.forward(session, (logits, scores, ctx.scratch))
+        ctx.save_for_backward(logits)
+        return scores
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:
+        (logits,) = ctx.saved_tensors
+        gradient = logits.new_empty(logits.shape)
+        ctx.reader.backward(open_session(logits), (logits, ctx.scratch, upstream, gradient))
+        return gradient, None
+
+
+def log_probabilities(logits: torch.Tensor, offsets: torch.Tensor) -> Array:
+    """`logits.log_softmax(-1).take(offsets)`, and 0 for -1, without a copy of the logits."""
+    read: Any = _LogProbabilities
+    return read.apply(logits, offsets)

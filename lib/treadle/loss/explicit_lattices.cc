@@ -1,7 +1,6 @@
 #include "treadle/loss/explicit_lattices.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -12,38 +11,6 @@
 
 namespace treadle {
 namespace {
-
-// Turns the sums around: sum k of the result adds up those of `forward` that read element k.
-Sums Transposed(const Sums& forward, int64_t elements) {
-  Sums back{.first = std::vector<int64_t>(elements + 2),
-            .indices = std::vector<int64_t>(forward.indices.size())};
-  for (const int64_t element : forward.indices) ++back.first[element + 2];
-  std::partial_sum(back.first.begin(), back.first.end(), back.first.begin());
-  for (int64_t sum = 0; sum + 1 < std::ssize(forward.first); ++sum) {
-    for (int64_t k = forward.first[sum]; k < forward.first[sum + 1]; ++k) {
-      back.indices[back.first[forward.indices[k] + 1]++] = sum;
-    }
-  }
-  back.first.pop_back();
-  return back;
-}
-
-// From arcs back to the scores of `frames` frames of records. No arc reads a row's statistics, so
-// their sums are empty, and are dropped to leave them as they are.
-Sums ToScores(const Sums& weights, const Cells& cells, int frames) {
-  const int64_t elements = int64_t{frames} * cells.width * cells.record_size;
-  Sums back = Transposed(weights, elements);
-  back.places.reserve(elements);
-  for (int64_t record = 0; record < elements; record += cells.record_size) {
-    for (int64_t place = record; place < record + cells.slots; ++place) {
-      back.first[back.places.size()] = back.first[place];
-      back.places.push_back(place);
-    }
-  }
-  back.first.resize(back.places.size());
-  back.first.push_back(std::ssize(back.indices));
-  return back;
-}
 
 void Store(Backend& backend, const TensorView& to, const std::vector<double>& host) {
   if (host.empty()) return;

@@ -1,5 +1,7 @@
 #include "treadle/loss/lattice_batch.h"
 
+#include <numeric>
+
 #include "treadle/base/check.h"
 #include "treadle/base/parallel.h"
 
@@ -23,6 +25,35 @@ void Sums::Sum(Backend& backend, const TensorView& out, const TensorView& in) &&
                              .out = out.data,
                              .out_dtype = out.dtype,
                              .places = has_places ? device_places.get() : nullptr});
+}
+
+Sums Transposed(const Sums& forward, int64_t elements) {
+  Sums back{.first = std::vector<int64_t>(elements + 2),
+            .indices = std::vector<int64_t>(forward.indices.size())};
+  for (const int64_t element : forward.indices) ++back.first[element + 2];
+  std::partial_sum(back.first.begin(), back.first.end(), back.first.begin());
+  for (int64_t sum = 0; sum + 1 < std::ssize(forward.first); ++sum) {
+    for (int64_t k = forward.first[sum]; k < forward.first[sum + 1]; ++k) {
+      back.indices[back.first[forward.indices[k] + 1]++] = sum;
+    }
+  }
+  back.first.pop_back();
+  return back;
+}
+
+Sums ToScores(const Sums& weights, const Cells& cells, int64_t frames) {
+  const int64_t elements = frames * cells.width * cells.record_size;
+  Sums back = Transposed(weights, elements);
+  back.places.reserve(elements);
+  for (int64_t record = 0; record < elements; record += cells.record_size) {
+    for (int64_t place = record; place < record + cells.slots; ++place) {
+      back.first[back.places.size()] = back.first[place];
+      back.places.push_back(place);
+    }
+  }
+  back.first.resize(back.places.size());
+  back.first.push_back(std::ssize(back.indices));
+  return back;
 }
 
 LatticeBatch::LatticeBatch(Backend& backend, std::span<const Graph> lattices,

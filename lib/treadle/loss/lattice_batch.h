@@ -40,6 +40,13 @@ struct Sums {
   void Sum(Backend& backend, const TensorView& out, const TensorView& in) &&;
 };
 
+/// Turns the sums around: sum k of the result adds up those of `forward` that read element k.
+Sums Transposed(const Sums& forward, int64_t elements);
+
+/// From arcs back to the scores of `frames` frames of records. No arc reads a row's statistics, so
+/// their sums are empty, and are dropped to leave them as they are.
+Sums ToScores(const Sums& weights, const Cells& cells, int64_t frames);
+
 /// The arcs of a batch are numbered one lattice after another, each in its GraphOrder.
 class LatticeBatch {
  public:
