@@ -103,7 +103,7 @@ Graph BackwardGraph(const Sizes& sizes) {
                   means);
 
   Node x = each(CUDNN_POINTWISE_MUL, {graph.Multiply(q, k, grid(), {&queries, &keys}), scale});
-  x = Masked(graph, each(CUDNN_POINTWISE_SUB, {x, log_sums}), queries, keys, log_zero);
+  x = each(CUDNN_POINTWISE_SUB, {Masked(graph, x, queries, keys, log_zero), log_sums});
   const Node weights = each(CUDNN_POINTWISE_EXP, {x});
   graph.Multiply(transposed(weights), d_out, d_v, {&keys, nullptr, &queries});
 
