@@ -125,3 +125,20 @@ def test_module_applies_an_icefall_layers_scale():
     logits = logits_of(encoder, predictor, 2 * layer.weight, 3 * layer.bias)
     expected = transducer_loss(logits, *rest, blank=0)
     same_loss(module(encoder, predictor, *rest), expected, layer.parameters(), 1e-4)
+
+
+def test_icefalls_other_joiners():
+    class Joiner(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.output_linear = nn.Linear(8, 7)
+
+        def forward(self, encoder, predictor):
+            return self.output_linear(nn.functional.relu(encoder[:, :, None] + predictor[:, None]))
+
+    joiner, ((*inputs, _, _), rest) = Joiner(), random_joint()
+    got = treadle.JointLoss.from_icefall(joiner)(*inputs, *rest)
+    same_loss(got, transducer_loss(joiner(*inputs), *rest, blank=0), inputs, 1e-4)
+    joiner.inner_linear = nn.Linear(8, 8)
+    with pytest.raises(treadle.InvalidArgument, match="two layers"):
+        treadle.JointLoss.from_icefall(joiner)

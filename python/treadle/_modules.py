@@ -108,8 +108,13 @@ class JointLoss(_Configured):
 
     @classmethod
     def from_icefall(cls, joiner: Any, *, blank: int = 0, **options: Any) -> "JointLoss":
-        """Takes the output layer of an icefall `Joiner`, whose activation is tanh."""
-        return cls(joiner.output_linear, blank=blank, activation="tanh", **options)
+        """Takes the output layer and the activation of an icefall `Joiner`."""
+        if hasattr(joiner, "inner_linear"):
+            raise InvalidArgument("the joiner has two layers after its activation; expected one")
+        # A joiner keeps no record of its activation but the name that its `forward` calls.
+        code = getattr(getattr(joiner, "forward", None), "__code__", None)
+        activation = "relu" if code is not None and "relu" in code.co_names else "tanh"
+        return cls(joiner.output_linear, **{"blank": blank, "activation": activation, **options})
 
     def forward(
         self,
