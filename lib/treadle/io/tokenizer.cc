@@ -18,7 +18,7 @@ void ForEachLetter(std::string_view text, Visitor&& visit) {
   const std::string tidy = Respaced(text);
   for (std::string_view rest = tidy; !rest.empty();) {
     const char* begin = rest.data();
-    Require(PopLetter(rest) != kNotUtf8, "the text is not UTF-8: '{}'", Printable(text));
+    if (PopLetter(rest) == kNotUtf8) Fail("the text is not UTF-8: '{}'", Printable(text));
     visit(std::string(begin, rest.data()));
   }
 }
