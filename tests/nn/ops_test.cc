@@ -319,6 +319,43 @@ TEST_P(OpsTest, DropoutDependsOnSeedStepAndOrderAlone) {
   EXPECT_EQ(masks({false, 1, 5}).first, ones);
 }
 
+// A row of Rank()'s result, by sorting.
+Values SortedRanking(std::span<const double> row, const nn::RankOptions& options, int pick) {
+  std::vector<int> order;
+  double sum = 0;
+  for (int column = 0; column < options.end; ++column) {
+    if (column >= options.gap_begin && column < options.gap_end) continue;
+    sum += std::exp(row[column]);
+    if (row[column] > -kInf) order.push_back(column);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](int column) { return row[column]; });
+  order.resize(options.count, -1);
+  Values expected = {std::log(sum), row[pick]};
+  for (const int column : order) expected.push_back(column < 0 ? -kInf : row[column]);
+  expected.insert(expected.end(), order.begin(), order.end());
+  return expected;
+}
+
+TEST_P(OpsTest, RankMatchesSorting) {
+  InEveryMode([&](nn::Parameters& parameters, double /*tolerance*/) {
+    for (const nn::RankOptions options :
+         {nn::RankOptions{1, 1, 0, 1}, {4, 3, 1, 2}, {5, 77, 40, 43}, {9, 301, 0, 0}}) {
+      const int width = options.end + 2;
+      const std::vector<int> picks = {0, width - 1, 1};
+      Values x = Draw(int64_t{3} * width);
+      for (double& value : x) value = value < -1 ? -kInf : std::round(2 * value);  // Many ties.
+      Values expected;
+      for (size_t row = 0; row < 3; ++row) {
+        const Values one = SortedRanking({&x[row * width], x.size() / 3}, options, picks[row]);
+        expected.insert(expected.end(), one.begin(), one.end());
+      }
+      Tape tape(parameters);
+      EXPECT_TRUE(Near(Read(Rank(tape, tape.Input(ViewOf(x.data(), {3, width})), options, picks)),
+                       expected, 1e-5));
+    }
+  });
+}
+
 TEST_P(OpsTest, PaddingPackingAndPoolingSkipWhatIsNotThere) {
   const nn::Parameters parameters(backend());
   Tape tape(parameters, {.training = true});

@@ -97,7 +97,7 @@ Results Train(Backend& backend, nn::PredictorKind predictor, DType dtype) {
   return results;
 }
 
-// The operations that only pretrained models use. `channels` is a multiple of 4.
+// The operations that only pretrained models and searches use. `channels` is a multiple of 4.
 Results RunConformer(Backend& backend, int channels, DType dtype) {
   nn::Parameters parameters(backend, ComputingIn(backend, dtype));
   const nn::Variable weight = parameters.Add("weight", {3, 3, channels}, {.spread = 0.7});
@@ -113,7 +113,12 @@ Results RunConformer(Backend& backend, int channels, DType dtype) {
   const int width = channels / 4;
   const nn::Variable attended = nn::Attend(tape, x, {input(32, 2 * width), input(32, 2)},
                                            {.heads = 2, .key_width = width, .value_width = width});
+  std::vector<float> logits = Ripples(600);
+  for (float& logit : logits) logit = std::round(64 * logit) / 8;  // Exact in bfloat16.
+  const Tensor ranked = nn::Rank(tape, tape.Input(ViewOf(logits.data(), {2, 300})),
+                                 {3, 290, 100, 102}, std::vector{101, 295});
   return {{"the gated convolutions", ToVector<double>(backend, x.rows.value)},
+          {"the searches' ranking", ToVector<double>(backend, ranked)},
           {"the attention", ToVector<double>(backend, attended.value)}};
 }
 

@@ -70,6 +70,14 @@ struct LstmArgs {
   float* cell;
 };
 
+/// nn::Rank() describes these. There is at least one row.
+struct RankArgs {
+  nn::RankOptions options;
+  TensorView x;
+  std::span<const int32_t> picks;
+  TensorView out;
+};
+
 class NnKernels {
  public:
   virtual ~NnKernels() = default;
@@ -101,6 +109,7 @@ class NnKernels {
   virtual void Convolve(const ConvolutionArgs& args) = 0;
   /// out [rows, n] = the first half of each row of x [rows, 2 n], times the second's sigmoid.
   virtual void Gate(const TensorView& x, const TensorView& out) = 0;
+  virtual void Rank(const RankArgs& args) = 0;
 
   /// `weights` is optional: float32 [B, heads, longest, longest], zeroed by the caller.
   virtual void Attend(const AttentionArgs& args, const TensorView& weights) = 0;

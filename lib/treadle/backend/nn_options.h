@@ -35,4 +35,12 @@ struct AttentionOptions {
   bool cudnn = false;
 };
 
+/// Rank() looks at the columns before `end`, less those from `gap_begin` to before `gap_end`.
+struct RankOptions {
+  int count = 1;
+  int end = 0;
+  int gap_begin = 0;
+  int gap_end = 0;
+};
+
 }  // namespace treadle::nn

@@ -32,6 +32,7 @@ class CpuNn final : public NnKernels {
   void NormalizeGradient(const NormArgs& args, const NormGradients& gradients) override;
   void Convolve(const ConvolutionArgs& args) override;
   void Gate(const TensorView& x, const TensorView& out) override;
+  void Rank(const RankArgs& args) override;
   void Attend(const AttentionArgs& args, const TensorView& weights) override;
   void AttendGradient(const AttentionArgs& args, const TensorView& upstream,
                       const TensorView& qkv_gradient) override;

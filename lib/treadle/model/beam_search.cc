@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "treadle/base/parallel.h"
+#include "treadle/kernels/math.h"
 #include "treadle/model/search_space.h"
 
 namespace treadle {
@@ -22,10 +23,6 @@ struct Path {
   Prediction prediction{};
   bool stale = true;  // The prediction has yet to read the last label.
 };
-
-double LogAdd(double a, double b) {
-  return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
-}
 
 class Bucket {
  public:
@@ -82,10 +79,8 @@ class Beam {
     done_ = true;
   }
 
-  // `row` has the log-probabilities of the path's cell.
-  void Extend(const Path& path, const float* row) {
+  void Extend(const Path& path, const Scores& row) {
     const int previous = Previous(path);
-    std::vector<int> labels = LikelyLabels(row);
     for (const Move& move : space_.moves()[path.state]) {
       if (!SearchSpace::Allows(move, frame_, frames_, previous)) continue;
       Path next = path;
@@ -96,7 +91,7 @@ class Beam {
       for (const Output& read : move.reads) next.score += row[space_.Column(read, previous)];
       const int frame = frame_ + move.frames;
       if (move.emits) {
-        if (move.reach > 0 || round_ < space_.max_symbols()) Emit(next, frame, labels, row);
+        if (move.reach > 0 || round_ < space_.max_symbols()) Emit(next, frame, row);
       } else if (std::isfinite(next.score)) {
         waiting_[frame].Add(std::move(next));
       }
@@ -136,24 +131,11 @@ class Beam {
     return best - options_.margin;
   }
 
-  // One more than the beam, because a move may exclude one.
-  std::vector<int> LikelyLabels(const float* row) const {
-    const auto better = [&](int a, int b) { return std::pair(row[a], b) > std::pair(row[b], a); };
-    std::vector<int> labels;
-    float least = -INFINITY;
-    space_.ForEachLabel([&](int label) {
-      if (!(row[label] > least)) return;
-      labels.insert(std::ranges::upper_bound(labels, label, better), label);
-      if (std::ssize(labels) > options_.beam + 1) labels.pop_back();
-      if (std::ssize(labels) > options_.beam) least = row[labels.back()];
-    });
-    return labels;
-  }
-
-  void Emit(const Path& path, int frame, std::span<const int> labels, const float* row) {
+  void Emit(const Path& path, int frame, const Scores& row) {
     const double floor = Floor(frame);
-    for (const int label : labels) {
-      const double score = path.score + row[label];
+    for (int rank = 0;; ++rank) {
+      const int label = row.Likely(rank).id;
+      const double score = path.score + row.Likely(rank).score;
       if (!(score > floor)) break;
       if ((path.promises & kNewLabel) != 0 && label == Previous(path)) continue;
       const auto [child, fresh] = children_.try_emplace(int64_t{path.prefix} << 32 | label,
@@ -182,7 +164,7 @@ std::vector<Hypothesis> BeamSearch(SearchSpace& space, const SearchOptions& opti
   beams.reserve(space.utterances());
   for (int b = 0; b < space.utterances(); ++b) beams.emplace_back(space, b, options).Select();
   while (true) {
-    std::vector<SearchSpace::Update> updates;
+    std::vector<Predictions::Update> updates;
     std::vector<SearchSpace::Query> queries;
     std::vector<int64_t> first_rows;
     for (int b = 0; b < space.utterances(); ++b) {
@@ -190,18 +172,16 @@ std::vector<Hypothesis> BeamSearch(SearchSpace& space, const SearchOptions& opti
       for (Path& path : beams[b].active()) {
         if (path.stale) updates.push_back({&path.prediction, beams[b].Previous(path)});
         path.stale = false;
-        queries.push_back({b, beams[b].frame(), &path.prediction});
+        queries.push_back({b, beams[b].frame(), &path.prediction, beams[b].Previous(path)});
       }
     }
     if (queries.empty()) break;
     space.Predict(updates);
-    const Tensor logits = space.Logits(queries);
+    // One more label than the beam, because a move may exclude one.
+    const ScoreTable table = space.Score(queries, options.beam + 1);
     ParallelFor(space.utterances(), [&](int64_t b, int) {
-      float* row = logits.as<float>() + first_rows[b] * logits.shape[1];
-      for (const Path& path : beams[b].active()) {
-        space.Normalize(row);
-        beams[b].Extend(path, row);
-        row += logits.shape[1];
+      for (int64_t row = first_rows[b]; const Path& path : beams[b].active()) {
+        beams[b].Extend(path, table[row++]);
       }
       beams[b].Select();
     });

@@ -10,11 +10,13 @@
 namespace treadle {
 namespace {
 
-// The joint's time goes to reading its weights until it has about this many rows.
+// The joint's time goes to reading its weights until it has about this many rows. On a GPU, a row
+// that is computed in vain also costs far less than another wait for the device.
 constexpr int kFreeRows = 32;
+constexpr int kFreeGpuRows = 512;
 constexpr int kMaxLookAhead = 8;
-constexpr int kWordTail =
-    2;  // The fewest frames in which a fresh predictor would hear a label again.
+// The fewest frames in which a fresh predictor would hear a label again.
+constexpr int kWordTail = 2;
 
 struct Walker {
   int utterance = 0;
@@ -35,17 +37,6 @@ struct Walker {
 
 bool IsDuration(const Output& read) { return read.kind == OutputKind::kDuration; }
 
-int BestLabel(const SearchSpace& space, const float* row, int excluded) {
-  int best = SearchSpace::kNoLabel;
-  float top = -INFINITY;
-  space.ForEachLabel([&](int label) {
-    if (row[label] <= top || label == excluded) return;
-    top = row[label];
-    best = label;
-  });
-  return top > -INFINITY ? best : SearchSpace::kNoLabel;
-}
-
 // As in NeMo, the last move may land on the end or beyond it whatever the topology says.
 bool Allows(const Move& move, const Walker& walker) {
   const Move relaxed = {.when = move.when & ~uint32_t{kNotToEnd},
@@ -56,29 +47,26 @@ bool Allows(const Move& move, const Walker& walker) {
 // The likeliest token decides, and then the likeliest duration. If no move reads both, as with a
 // blank of no frames, it is the token's shortest move. Returns the move, if any, and its token.
 std::pair<const Move*, int> Choose(const SearchSpace& space, const Walker& walker,
-                                   const float* row) {
-  const float* durations = row + space.vocabulary().tokens;
-  const Output duration = {
-      OutputKind::kDuration,
-      static_cast<int>(std::max_element(durations, row + space.vocabulary().size) - durations)};
-  const int label = BestLabel(space, row, SearchSpace::kNoLabel);
+                                   const Scores& row) {
+  const Output duration = {OutputKind::kDuration, row.LikeliestDuration()};
   std::pair<const Move*, int> choice;
   std::tuple<double, int, bool, int> best;
   for (const Move& move : space.moves()[walker.state]) {
     if (!Allows(move, walker)) continue;
-    int token = label;
+    Scores::Label token = row.Likely(0);
     if (!move.emits) {
       const auto read = std::ranges::find_if_not(move.reads, IsDuration);
-      token = read == move.reads.end() ? 0 : space.Column(*read, walker.previous());
-    } else if ((move.when & kNewLabel) != 0 && label == walker.previous()) {
-      token = BestLabel(space, row, label);
+      const int column = read == move.reads.end() ? 0 : space.Column(*read, walker.previous());
+      token = {column, read == move.reads.end() ? 0 : row[column]};
+    } else if ((move.when & kNewLabel) != 0 && token.id == walker.previous()) {
+      token = row.Likely(1);
     }
-    if (token == SearchSpace::kNoLabel) continue;
-    const std::tuple rank(row[token] + move.weight, -token,
+    if (token.id == SearchSpace::kNoLabel) continue;
+    const std::tuple rank(token.score + move.weight, -token.id,
                           std::ranges::count(move.reads, duration) > 0, -move.frames);
     if (choice.first != nullptr && !(rank > best)) continue;
     best = rank;
-    choice = {&move, token};
+    choice = {&move, token.id};
   }
   return choice;
 }
@@ -96,7 +84,7 @@ bool GoesInACircle(const Walker& walker, int label, int context) {
   return false;
 }
 
-void Advance(const SearchSpace& space, Walker& walker, const float* row) {
+void Advance(const SearchSpace& space, Walker& walker, const Scores& row) {
   const auto [move, token] = Choose(space, walker, row);
   int frames = 1;
   const bool repeatable =
@@ -112,35 +100,31 @@ void Advance(const SearchSpace& space, Walker& walker, const float* row) {
   if (frames > 0) walker.symbols = 0;
   if (walker.stale) walker.spoke = walker.frame + std::max(frames, kWordTail);
   walker.frame += frames;
-  if (walker.patience == 0 || walker.spoke < 0 || walker.frame - walker.spoke <= walker.patience)
-    return;
-  walker.frame = std::exchange(walker.spoke, -1);
-  walker.prediction = nullptr;
-  walker.stale = true;
+  if (walker.patience > 0 && walker.spoke >= 0 && walker.frame - walker.spoke > walker.patience) {
+    walker.frame = std::exchange(walker.spoke, -1);
+    walker.prediction = nullptr;
+    walker.stale = true;
+  }
 }
 
 // Moves each walker on until it emits a label or has used the rows that were computed for it.
 void Walk(SearchSpace& space, std::span<Walker* const> walkers) {
-  const int ahead = std::clamp(kFreeRows / static_cast<int>(walkers.size()), 1, kMaxLookAhead);
+  const int free_rows = space.on_host() ? kFreeRows : kFreeGpuRows;
+  const int ahead = std::clamp(free_rows / static_cast<int>(walkers.size()), 1, kMaxLookAhead);
   std::vector<SearchSpace::Query> queries;
   for (const Walker* walker : walkers) {
     for (int t = walker->frame; t < std::min(walker->frame + ahead, walker->frames); ++t) {
-      queries.push_back({walker->utterance, t, &walker->prediction});
+      queries.push_back({walker->utterance, t, &walker->prediction, walker->previous()});
     }
   }
-  const Tensor logits = space.Logits(queries);
-  const int64_t width = logits.shape[1];
-  auto* rows = logits.as<float>();
-  for (int64_t row = 0; space.hat() && row < logits.shape[0]; ++row) {
-    space.Normalize(rows + row * width);
-  }
-  for (Walker* walker : walkers) {
+  const ScoreTable table = space.Score(queries, /*ranked=*/2);
+  for (int row = 0; Walker * walker : walkers) {
     const int first = walker->frame;
     const int end = std::min(first + ahead, walker->frames);
     while (walker->frame < end && !walker->stale) {
-      Advance(space, *walker, rows + (walker->frame - first) * width);
+      Advance(space, *walker, table[row + walker->frame - first]);
     }
-    rows += (end - first) * width;
+    row += end - first;
   }
 }
 
@@ -167,7 +151,7 @@ std::vector<Hypothesis> GreedySearch(SearchSpace& space, int long_frames) {
   }
   while (true) {
     std::vector<Walker*> moving;
-    std::vector<SearchSpace::Update> updates;
+    std::vector<Predictions::Update> updates;
     for (Walker& walker : walkers) {
       if (walker.done()) continue;
       const int label = walker.prediction ? walker.previous() : SearchSpace::kNoLabel;

@@ -260,21 +260,20 @@ class Reviewer {
     double cost = 0;
     for (size_t first = 0; first < arcs.size(); first += kRows) {
       const auto some = arcs.subspan(first, std::min(kRows, arcs.size() - first));
-      const Tensor logits = Logits(b, some);
-      for (auto* row = logits.as<float>(); const AlignedArc& arc : some) {
-        space_.Normalize(row);
+      const ScoreTable table = Score(b, some);
+      for (int64_t index = 0; const AlignedArc& arc : some) {
+        const Scores row = table[index++];
         const bool skips = arc.advances ? !arc.emits : arc.unit < 0 && arc.frames > 0;
         cost += skips ? kSuspectCost : arc.unit >= 0 ? -row[arc.unit] : 0;
         for (const Output& read : loss_.topology().steps[arc.step].reads) {
           if (read.kind == OutputKind::kDuration) cost -= row[space_.Column(read, 0)];
         }
-        row += logits.shape[1];
       }
     }
     return cost;
   }
 
-  Tensor Logits(int b, std::span<const AlignedArc> arcs) {
+  ScoreTable Score(int b, std::span<const AlignedArc> arcs) {
     const auto gather = [&](const nn::Variable& padded, int AlignedArc::*index) {
       const auto length = static_cast<int>(padded.value.shape[1]);
       std::vector<int> rows;
@@ -285,7 +284,9 @@ class Reviewer {
     const nn::Variable logits =
         model_.network->Join(tape_, gather(batch_.encoder, &AlignedArc::frame),
                              gather(batch_.predictor, &AlignedArc::position));
-    return ToHost(model_.backend(), logits.value, DType::kFloat32);
+    std::vector<int> tokens;
+    for (const AlignedArc& arc : arcs) tokens.push_back(arc.unit);
+    return {tape_, logits, model_.loss, space_.vocabulary(), {}, tokens, /*ranked=*/1};
   }
 
   const SpeechModel& model_;

@@ -58,30 +58,7 @@ std::vector<std::vector<Move>> MovesOf(const Topology& topology) {
   return moves;
 }
 
-void LogSoftmax(std::span<float> logits) {
-  constexpr float kNegligible = -25;
-  if (logits.empty()) return;
-  const float top = std::ranges::max(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += logit - top < kNegligible ? 0 : std::exp(logit - top);
-  const auto total = static_cast<float>(top + std::log(sum));
-  for (float& logit : logits) logit -= total;
-}
-
-float LogSigmoid(float x) { return std::min(x, 0.0F) - std::log1p(std::exp(-std::abs(x))); }
-
-// The tensor itself if it is float32 on the host.
-Tensor OnHost(Backend& backend, const Tensor& tensor) {
-  const bool ready = tensor.device == Device{} && tensor.dtype == DType::kFloat32;
-  return ready ? tensor : ToHost(backend, tensor, DType::kFloat32);
-}
-
 }  // namespace
-
-SearchSpace::SearchSpace(const SpeechModel& model, std::span<const Tensor> features)
-    : SearchSpace(model, nn::Sequences()) {
-  encoded_ = model.network->Encode(tape_, ToDevice(tape_, PackFeatures(features)));
-}
 
 SearchSpace::SearchSpace(const SpeechModel& model, nn::Sequences encoded)
     : model_(model),
@@ -89,7 +66,14 @@ SearchSpace::SearchSpace(const SpeechModel& model, nn::Sequences encoded)
       vocabulary_(model.vocabulary()),
       moves_(MovesOf(topology_)),
       tape_(*model.parameters),
-      encoded_(std::move(encoded)) {}
+      encoded_(std::move(encoded)),
+      predictions_(*model.network) {
+  for (const Step& step : topology_.steps) {
+    for (const Output& read : step.reads) {
+      if (read.kind == OutputKind::kUnit) units_.push_back(read.index);
+    }
+  }
+}
 
 bool SearchSpace::IsFinal(int state) const {
   return state < std::ssize(topology_.states) && topology_.states[state].final;
@@ -108,54 +92,20 @@ int SearchSpace::Column(const Output& read, int previous) const {
   return vocabulary_.blank - (read.kind == OutputKind::kBigBlank ? 1 + read.index : 0);
 }
 
-void SearchSpace::Predict(std::span<const Update> updates) {
-  if (updates.empty()) return;
-  const int64_t width = model_.network->predictor().state_width();
-  Tensor states = HostTensor({std::ssize(updates), width}, DType::kFloat32);
-  std::fill_n(states.as<float>(), states.elements(), 0.0F);
-  std::vector<int> labels;
-  for (const auto& [prediction, label] : updates) {
-    float* state = states.as<float>() + std::ssize(labels) * width;
-    if (*prediction != nullptr) std::copy_n((*prediction)->data(), width, state);
-    labels.push_back(label);
-  }
-  Backend& backend = model_.backend();
-  const Tensor placed = Place(backend, states, DType::kFloat32);
-  const Tensor rows = OnHost(backend, model_.network->Predict(tape_, labels, placed).value);
-  const Tensor after = OnHost(backend, placed);
-  const int64_t row_width = encoded_.rows.width();
-  for (int64_t index = 0; index < std::ssize(updates); ++index) {
-    std::vector<float> values(width + row_width);
-    std::copy_n(after.as<float>() + index * width, width, values.data());
-    std::copy_n(rows.as<float>() + index * row_width, row_width, values.data() + width);
-    *updates[index].prediction = std::make_shared<std::vector<float>>(std::move(values));
-  }
-}
-
-Tensor SearchSpace::Logits(std::span<const Query> queries) {
-  const Shape shape = {std::ssize(queries), encoded_.rows.width()};
-  const Tensor predicted = HostTensor(shape, DType::kFloat32);
+ScoreTable SearchSpace::Score(std::span<const Query> queries, int ranked) {
   std::vector<int> frames;
-  for (auto* out = predicted.as<float>(); const auto& [utterance, frame, prediction] : queries) {
-    frames.push_back(encoded_.packing.begin(utterance) + frame);
-    out = std::copy((*prediction)->end() - shape[1], (*prediction)->end(), out);
+  std::vector<int> predicted;
+  std::vector<int> previous;
+  for (const Query& query : queries) {
+    frames.push_back(encoded_.packing.begin(query.utterance) + query.frame);
+    predicted.push_back(**query.prediction);
+    previous.push_back(query.previous);
   }
-  const nn::Variable encoded = nn::Gather(tape_, encoded_.rows, frames, shape);
-  return OnHost(model_.backend(),
-                model_.network->Join(tape_, encoded, tape_.Input(predicted)).value);
-}
-
-void SearchSpace::Normalize(float* row) const {
-  if (model_.loss.log_probs) return;
-  const std::span tokens(row, vocabulary_.tokens);
-  const float blank = tokens[vocabulary_.blank];
-  if (hat()) tokens[vocabulary_.blank] = -INFINITY;
-  LogSoftmax(tokens);
-  LogSoftmax({row + vocabulary_.tokens, row + vocabulary_.size});
-  if (!hat()) return;
-  const float rest = LogSigmoid(-blank);
-  for (float& token : tokens) token += rest;
-  tokens[vocabulary_.blank] = LogSigmoid(blank);
+  const Shape shape = {std::ssize(queries), encoded_.rows.width()};
+  const nn::Variable logits =
+      model_.network->Join(tape_, nn::Gather(tape_, encoded_.rows, frames, shape),
+                           nn::Gather(tape_, predictions_.outputs(), predicted, shape));
+  return {tape_, logits, model_.loss, vocabulary_, units_, previous, ranked};
 }
 
 std::vector<Hypothesis> Search(const SpeechModel& model, std::span<const Tensor> features,
@@ -164,7 +114,8 @@ std::vector<Hypothesis> Search(const SpeechModel& model, std::span<const Tensor>
                        "beam is {}; expected 0 to {}", options.beam, kMaxBeam);
   Require<OptionError>(options.margin > 0, "margin is {}; expected more than 0", options.margin);
   if (features.empty()) return {};
-  SearchSpace space(model, features);
+  nn::Tape tape(*model.parameters);
+  SearchSpace space(model, model.network->Encode(tape, ToDevice(tape, PackFeatures(features))));
   if (options.beam == 0 && SuitsGreedySearch(space)) return GreedySearch(space);
   return BeamSearch(space, {std::max(options.beam, 1), options.margin});
 }

@@ -1,10 +1,11 @@
 // What greedy and beam search share: the moves that a topology allows, and the network's answers.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
+#include "treadle/model/predictions.h"
+#include "treadle/model/scores.h"
 #include "treadle/model/search.h"
 
 namespace treadle {
@@ -20,15 +21,10 @@ struct Move {
   std::vector<Output> reads{};  ///< Besides the label that it emits.
 };
 
-/// The predictor's state after some labels, then its row for the joint. Null before it has begun.
-using Prediction = std::shared_ptr<const std::vector<float>>;
-
 class SearchSpace {
  public:
   static constexpr int kNoLabel = nn::Predictor::kStart;
 
-  /// Runs the encoder.
-  SearchSpace(const SpeechModel& model, std::span<const Tensor> features);
   /// Takes what Transducer::Encode() gave.
   SearchSpace(const SpeechModel& model, nn::Sequences encoded);
 
@@ -37,7 +33,7 @@ class SearchSpace {
   int max_symbols() const { return model_.max_symbols; }
   int context() const { return model_.context; }
   int restart_frames() const { return model_.restart_frames; }
-  bool hat() const { return model_.loss.hat; }
+  bool on_host() const { return tape_.backend().device() == Device{}; }
   const Vocabulary& vocabulary() const { return vocabulary_; }
   int start() const { return topology_.start; }
   bool IsFinal(int state) const;
@@ -49,37 +45,29 @@ class SearchSpace {
   static bool Allows(const Move& move, int t, int total, int previous);
   /// Where in a row one of a move's reads is.
   int Column(const Output& read, int previous) const;
-  /// Calls `visit` with each token that a transcript may use.
-  template <class Visitor>
-  void ForEachLabel(Visitor&& visit) const {
-    for (int label = 0; label < vocabulary_.blank - vocabulary_.big_blanks; ++label) visit(label);
-    for (int label = vocabulary_.blank + 1; label < vocabulary_.tokens; ++label) visit(label);
-  }
 
-  struct Update {
-    Prediction* prediction;
-    int label;
-  };
-  /// Lets each prediction read one more label, all in one batch.
-  void Predict(std::span<const Update> updates);
+  void Predict(std::span<const Predictions::Update> updates) {
+    predictions_.Advance(tape_, updates);
+  }
 
   struct Query {
     int utterance;
     int frame;
     const Prediction* prediction;
+    int previous;  ///< The last label, or kNoLabel.
   };
-  /// float32 [queries, V] on the host.
-  Tensor Logits(std::span<const Query> queries);
-  /// Turns a row of logits into log-probabilities.
-  void Normalize(float* row) const;
+  /// Each query's cell, with its `ranked` likeliest labels.
+  ScoreTable Score(std::span<const Query> queries, int ranked);
 
  private:
   const SpeechModel& model_;
   Topology topology_;
   Vocabulary vocabulary_;
   std::vector<std::vector<Move>> moves_;
+  std::vector<int> units_;  // The columns that moves read by number.
   nn::Tape tape_;
   nn::Sequences encoded_;
+  Predictions predictions_;
 };
 
 /// Whether choosing the likeliest token always says which move to take, and leads to an end.

@@ -1,4 +1,7 @@
 // The operations that treat each row alone.
+#include <algorithm>
+#include <array>
+
 #include "treadle/base/check.h"
 #include "treadle/nn/op_support.h"
 #include "treadle/nn/ops.h"
@@ -92,6 +95,26 @@ Variable Gate(Tape& tape, const Variable& x) {
   const Tensor out = tape.Empty({x.rows(), x.width() / 2}, x.value.dtype);
   tape.backend().nn().Gate(AsMatrix(x.value), out);
   return {out};
+}
+
+Tensor Rank(Tape& tape, const Variable& x, const RankOptions& options, std::span<const int> picks) {
+  CheckActivation(tape, "Rank", x);
+  CheckAtLeast("Rank: count", options.count, 1);
+  const int64_t width = x.width();
+  const int64_t most = std::min<int64_t>(width, 1 << 24);  // A float holds any such column.
+  Require<OptionError>(
+      std::ranges::is_sorted(
+          std::array<int64_t, 5>{0, options.gap_begin, options.gap_end, options.end, most}),
+      "Rank: gap_begin, gap_end and end are {}, {} and {}; expected them in order, from 0 to {}",
+      options.gap_begin, options.gap_end, options.end, most);
+  const int64_t picked = std::ssize(picks) / std::max<int64_t>(x.rows(), 1);
+  Require(picked * x.rows() == std::ssize(picks) &&
+              std::ranges::all_of(picks, [&](int column) { return column >= 0 && column < width; }),
+          "Rank: there are {} picks; expected as many for each of {} rows, in [0, {})",
+          picks.size(), x.rows(), width);
+  Tensor out = tape.Empty({x.rows(), 1 + picked + int64_t{2} * options.count}, DType::kFloat32);
+  if (x.rows() > 0) tape.backend().nn().Rank({options, AsMatrix(x.value), picks, out});
+  return out;
 }
 
 Variable Normalize(Tape& tape, const Variable& x, const Variable& gain, const Variable& bias,

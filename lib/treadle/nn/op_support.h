@@ -18,6 +18,11 @@ Tensor Convert(const Tape& tape, const Tensor& tensor, DType dtype);
 void Multiply(const Tape& tape, const TensorView& a, const TensorView& b, const TensorView& c,
               const GemmOptions& options = {});
 
+/// Gather() into a matrix of the caller's, which keeps float32 as it is, with no gradient. `from`
+/// may be undefined if no row of it is asked for.
+void CopyRows(const Tape& tape, const TensorView& from, std::span<const int> rows,
+              const TensorView& to);
+
 /// PositionalEncoding's rows for the positions `first`, `first + step` and so on, on the host.
 Tensor Sinusoids(int64_t length, int64_t width, int64_t first = 0, int64_t step = 1);
 

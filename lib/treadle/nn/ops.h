@@ -84,6 +84,16 @@ TREADLE_API Sequences Convolve(Tape& tape, const Sequences& x, int bins, const V
 /// A gated linear unit, with no gradient: each row's first half times the sigmoid of its second.
 TREADLE_API Variable Gate(Tape& tape, const Variable& x);
 
+/// What a decoder needs of each row of logits, with no gradient. `picks` is [rows, P]: any columns.
+/// A row of the result, which is float32 on the device, has
+///
+///   the log of the ranked columns' summed exponentials,
+///   the P picked values,
+///   the `count` largest of the ranked values, of equal ones the first, and then
+///   their columns. Once no value above -inf is left, the column is -1.
+TREADLE_API Tensor Rank(Tape& tape, const Variable& x, const RankOptions& options,
+                        std::span<const int> picks = {});
+
 /// An LSTM from a zero state. `gates` [rows, 4 H] is the inputs' share of the input, forget, cell
 /// and output gates, in that order; the parameter `recurrent` is [4 H, H]. Returns [rows, H].
 TREADLE_API Variable Recur(Tape& tape, const Sequences& gates, const Variable& recurrent);

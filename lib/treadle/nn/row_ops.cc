@@ -32,6 +32,16 @@ struct SparseMatrix {
   }
 };
 
+SparseMatrix Selection(std::span<const int> rows, int64_t limit) {
+  SparseMatrix matrix;
+  for (const int row : rows) {
+    if (row < kNoRow || row >= limit) Fail("Gather: row {} is not in [0, {})", row, limit);
+    if (row != kNoRow) matrix.terms.push_back({row, 1});
+    matrix.EndRow();
+  }
+  return matrix;
+}
+
 Variable Mix(Tape& tape, SparseMatrix matrix, const Variable& x, const Shape& shape) {
   const Tensor out = tape.Empty(shape, tape.dtype());
   const Shape mixed = {matrix.rows(), x.width()};
@@ -57,14 +67,15 @@ Variable Gather(Tape& tape, const Variable& x, std::span<const int> rows, const 
     Fail("Gather: {} rows of width {} do not fill the shape {}", rows.size(), x.width(),
          ToString(shape));
   }
-  const int64_t limit = x.rows();
-  SparseMatrix matrix;
-  for (const int row : rows) {
-    if (row < kNoRow || row >= limit) Fail("Gather: row {} is not in [0, {})", row, limit);
-    if (row != kNoRow) matrix.terms.push_back({row, 1});
-    matrix.EndRow();
-  }
-  return Mix(tape, std::move(matrix), x, shape);
+  return Mix(tape, Selection(rows, x.rows()), x, shape);
+}
+
+void CopyRows(const Tape& tape, const TensorView& from, std::span<const int> rows,
+              const TensorView& to) {
+  if (to.elements() == 0) return;
+  if (!from.defined()) return tape.backend().Zero(to.data, to.bytes());
+  const SparseMatrix matrix = Selection(rows, from.shape[0]);
+  tape.backend().nn().MixRows({matrix.offsets, matrix.terms}, from, to, false);
 }
 
 Variable Pad(Tape& tape, const Sequences& x) {
