@@ -1,7 +1,7 @@
 #include "tools/common/loss_flags.h"
 
 #include "treadle/api/open.h"
-#include "treadle/base/check.h"
+#include "treadle/base/reading.h"
 #include "treadle/io/input_file.h"
 
 namespace treadle::tools {
@@ -21,11 +21,7 @@ FlagGroup OptionFlags(std::string_view title, bool graph_only) {
 
 void ReadTopology(const std::string& path, LossOptions& options) {
   const std::string text = ReadFile(path);
-  try {
-    SetOption(options, "topology_template", text);
-  } catch (const InvalidArgument& error) {
-    Fail("{}: {}", InputName(path), error.what());
-  }
+  Within(InputName(path), [&] { SetOption(options, "topology_template", text); });
 }
 
 }  // namespace

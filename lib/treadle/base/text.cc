@@ -5,6 +5,8 @@
 #include <charconv>
 #include <cstdint>
 
+#include "treadle/base/reading.h"
+
 namespace treadle {
 
 template <class T>
@@ -37,15 +39,8 @@ std::vector<std::string_view> Split(std::string_view text, std::string_view sepa
 }
 
 std::vector<std::string_view> Lines(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   std::vector<std::string_view> lines;
-  while (!text.empty()) {
-    const auto end = std::find_if(text.begin(), text.end(),
-                                  [](char letter) { return letter == '\r' || letter == '\n'; });
-    lines.emplace_back(text.begin(), end);
-    text.remove_prefix(lines.back().size());
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
-  }
+  for (LineReader reader(text); const auto line = reader.Next();) lines.push_back(*line);
   return lines;
 }
 

@@ -3,20 +3,16 @@
 #include <algorithm>
 #include <filesystem>
 #include <limits>
-#include <nlohmann/json.hpp>
 #include <unordered_map>
 
-#include "treadle/base/check.h"
 #include "treadle/base/parallel.h"
-#include "treadle/base/text.h"
 #include "treadle/io/input_file.h"
-#include "treadle/io/unicode.h"
+#include "treadle/io/json.h"
 
 namespace treadle {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 
 bool IsToken(const Json& value) {
   return value.is_number_unsigned() && value.get<uint64_t>() <= std::numeric_limits<int>::max();
@@ -52,7 +48,7 @@ std::string Locate(const fs::path& audio, const fs::path& folder) {
 
 // The id is set first, so that a fault can be reported under it.
 void Fill(ManifestRow& row, bool& named, std::string_view line, const fs::path& folder) {
-  const Json object = Json::parse(line);
+  const Json object = ParseJson(line);
   Require(object.is_object(), "it is not a JSON object");
   const Json* id = Field(
       object, "id", [](const Json& value) { return value.is_string() || value.is_number(); },
@@ -75,7 +71,7 @@ void Fill(ManifestRow& row, bool& named, std::string_view line, const fs::path& 
 
 struct Line {
   std::string_view text;
-  size_t number = 0;
+  int64_t number = 0;
   bool named = false;  // It gives its own id.
 };
 
@@ -90,6 +86,13 @@ ManifestRow Parse(Line& line, const std::string& path) {
   }
   if (row.id.empty()) row.id = fmt::format("line-{}", line.number);
   return row;
+}
+
+// So many lines without an object show that the file is something else.
+constexpr size_t kTrialLines = 1000;
+
+bool IsObject(const Line& line) {
+  return line.text[line.text.find_first_not_of(" \t")] == '{' && Json::accept(line.text);
 }
 
 void SeparateIds(std::vector<ManifestRow>& rows, const std::vector<Line>& lines) {
@@ -110,19 +113,21 @@ std::string ManifestRow::Blame(const std::string& fault) const {
 
 std::vector<ManifestRow> ReadManifest(const std::string& path) {
   const std::string text = ReadFile(path);
-  Require(text.find('\0') == std::string::npos,
-          "{} is binary or UTF-16; expected JSON Lines in UTF-8", InputName(path));
+  RequireText(text, InputName(path));
+  LineReader reader(text);
   std::vector<Line> lines;
-  for (size_t number = 1; const std::string_view line : Lines(text)) {
-    if (line.find_first_not_of(" \t") != std::string_view::npos) lines.push_back({line, number});
-    ++number;
-  }
+  const auto read = [&](size_t most) {
+    for (std::optional<std::string_view> line;
+         lines.size() < most && (line = reader.NextFilled());) {
+      lines.push_back({*line, reader.number()});
+    }
+  };
+  read(kTrialLines);
   Require(!lines.empty(), "{} has no rows", InputName(path));
-  Require(std::ranges::any_of(
-              lines,
-              [](const Line& line) { return Json::parse(line.text, nullptr, false).is_object(); }),
+  Require(std::ranges::any_of(lines, IsObject),
           "{} is not JSON Lines in UTF-8: each line must be one whole object, such as {}",
           InputName(path), R"({"audio_filepath": "a.wav", "text": "hello"})");
+  read(lines.max_size());
   std::vector<ManifestRow> rows(lines.size());
   ParallelFor(std::ssize(rows),
               [&](int64_t index, int) { rows[index] = Parse(lines[index], path); });

@@ -4,6 +4,7 @@
 
 #include "treadle/base/check.h"
 #include "treadle/base/text.h"
+#include "treadle/io/unicode.h"
 
 namespace treadle {
 namespace {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
 #include "treadle/base/check.h"
 #include "treadle/base/parallel.h"
@@ -15,7 +16,7 @@ namespace treadle {
 namespace {
 
 constexpr std::string_view kSuffix = ".npy";
-// A member that grows by more than this ratio, and to more than this size, is an archive bomb.
+// Members that grow by more than this ratio, and together to more than this size, are a bomb.
 constexpr uint64_t kMaxRatio = 100;
 constexpr uint64_t kAnyRatioBytes = uint64_t{256} << 20;
 
@@ -33,10 +34,6 @@ uint32_t Crc32(std::string_view bytes, uint32_t crc = 0) {
 }
 
 FileBytes Inflate(std::string_view deflated, uint64_t size) {
-  Require(size <= kAnyRatioBytes || size / kMaxRatio <= deflated.size(),
-          "it would grow from {} to {} bytes, like an archive bomb; past {} MiB the limit is {} "
-          "times, so save it without compression",
-          deflated.size(), size, kAnyRatioBytes >> 20, kMaxRatio);
   const Tensor bytes = HostTensor({static_cast<int64_t>(size)}, DType::kUInt8);
   const std::shared_ptr<libdeflate_decompressor> inflater(libdeflate_alloc_decompressor(),
                                                           libdeflate_free_decompressor);
@@ -113,7 +110,10 @@ class Npz final : public TensorSource {
 
     const size_t begin = Head(index, ZIP_FL_COMPRESSED, 1).empty() ? 0 : cursor_.position - 1;
     FileBytes data{file_.bytes.substr(begin, member.comp_size), file_.storage};
-    if (member.comp_method == ZIP_CM_DEFLATE) data = Inflate(data.bytes, member.size);
+    if (member.comp_method == ZIP_CM_DEFLATE) {
+      CheckGrowth(index, data.bytes.size(), header.layout);
+      data = Inflate(data.bytes, member.size);
+    }
     Require(Crc32(data.bytes) == member.crc, "its checksum is wrong: the file is damaged");
     return DecodeNpy(data);
   }
@@ -134,6 +134,18 @@ class Npz final : public TensorSource {
     if (!ok) Fail("the archive cannot be read ({})", zip_strerror(archive_.get()));
   }
 
+  // Narrow integers grow once more, as they are widened.
+  void CheckGrowth(zip_int64_t index, uint64_t deflated, const ArrayLayout& layout) const {
+    const uint64_t size = layout.shape.elements() * SizeOf(layout.dtype());
+    if (size / kMaxRatio <= deflated || swollen_.contains(index)) return;
+    Require(size <= kAnyRatioBytes - swollen_bytes_,
+            "it would grow from {} to {} bytes, like an archive bomb; past {} MiB in all the limit "
+            "is {} times, so save it without compression",
+            deflated, size, kAnyRatioBytes >> 20, kMaxRatio);
+    swollen_.insert(index);
+    swollen_bytes_ += size;
+  }
+
   // Up to `size` of a member's first bytes.
   std::string Head(zip_int64_t index, zip_flags_t flags, size_t size) const {
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
@@ -147,6 +159,8 @@ class Npz final : public TensorSource {
 
   FileBytes file_;
   mutable Cursor cursor_;
+  mutable std::set<zip_int64_t> swollen_;  // The members that were read and passed kMaxRatio.
+  mutable uint64_t swollen_bytes_ = 0;
   mutable std::mutex mutex_;
   std::unique_ptr<zip_t, decltype(&zip_discard)> archive_{nullptr, zip_discard};
   std::map<std::string, zip_int64_t> members_;

@@ -1,14 +1,12 @@
 #include "treadle/io/safetensors.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "treadle/base/check.h"
+#include "treadle/io/json.h"
 
 namespace treadle {
 namespace {
 
-using Json = nlohmann::json;
 using Kind = ArrayLayout::Kind;
 
 constexpr int kLengthSize = 8;
@@ -49,16 +47,16 @@ std::vector<int64_t> Counts(const std::string& name, const Json& entry, const ch
   };
   if (found == entry.end() || !found->is_array() ||
       !std::all_of(found->begin(), found->end(), is_count)) {
-    Fail("in its header, '{}' has no list of whole numbers as its {}", Excerpt(name), key);
+    Fail("'{}' has no list of whole numbers as its {}", Excerpt(name), key);
   }
   return found->get<std::vector<int64_t>>();
 }
 
 Entry ParseEntry(const std::string& name, const Json& entry) {
   const std::vector<int64_t> offsets = Counts(name, entry, "data_offsets");
-  Require(offsets.size() == 2 && offsets[0] <= offsets[1],
-          "in its header, the data_offsets of '{}' are no range", Excerpt(name));
-  Require(entry.contains("dtype") && entry["dtype"].is_string(), "in its header, '{}' has no dtype",
+  Require(offsets.size() == 2 && offsets[0] <= offsets[1], "the data_offsets of '{}' are no range",
+          Excerpt(name));
+  Require(entry.contains("dtype") && entry["dtype"].is_string(), "'{}' has no dtype",
           Excerpt(name));
   return {entry["dtype"].get<std::string>(), Counts(name, entry, "shape"), offsets[0], offsets[1]};
 }
@@ -72,7 +70,8 @@ class Safetensors final : public TensorSource {
             "its header claims {} bytes, but {} follow: the file is cut short or damaged", length,
             data_.bytes.size());
     Require(length <= kMaxHeader, "its header has {} bytes; the limit is {}", length, kMaxHeader);
-    ParseHeader(data_.bytes.substr(0, length));
+    ReadJson(data_.bytes.substr(0, length), "its header is damaged",
+             [this](const Json& header) { ReadHeader(header); });
     data_.bytes.remove_prefix(length);
     CheckCoverage();
   }
@@ -88,9 +87,7 @@ class Safetensors final : public TensorSource {
   }
 
  private:
-  void ParseHeader(std::string_view text) {
-    const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    Require(header.is_object(), "its header is not valid JSON: the file is damaged");
+  void ReadHeader(const Json& header) {
     for (const auto& [name, entry] : header.items()) {
       if (name != kMetadata) {
         entries_[name] = ParseEntry(name, entry);

@@ -15,16 +15,6 @@ static_assert(std::endian::native == std::endian::little);
 
 using Kind = ArrayLayout::Kind;
 
-DType DTypeFor(const ArrayLayout& layout) {
-  const int size = layout.item_size;
-  if (layout.kind == Kind::kBFloat) return DType::kBFloat16;
-  if (layout.kind == Kind::kFloat) {
-    if (size == 2) return DType::kFloat16;
-    return size == 4 ? DType::kFloat32 : DType::kFloat64;
-  }
-  return size < 4 || (size == 4 && layout.kind == Kind::kSigned) ? DType::kInt32 : DType::kInt64;
-}
-
 uint8_t Swapped(uint8_t bits) { return bits; }
 uint16_t Swapped(uint16_t bits) { return __builtin_bswap16(bits); }
 uint32_t Swapped(uint32_t bits) { return __builtin_bswap32(bits); }
@@ -80,6 +70,15 @@ Shape Reversed(const Shape& shape) {
 
 }  // namespace
 
+DType ArrayLayout::dtype() const {
+  if (kind == Kind::kBFloat) return DType::kBFloat16;
+  if (kind == Kind::kFloat) {
+    if (item_size == 2) return DType::kFloat16;
+    return item_size == 4 ? DType::kFloat32 : DType::kFloat64;
+  }
+  return item_size < 4 || (item_size == 4 && kind == Kind::kSigned) ? DType::kInt32 : DType::kInt64;
+}
+
 void ArrayLayout::RequireSize(uint64_t bytes) const {
   const auto needed = static_cast<uint64_t>(shape.elements() * item_size);
   Require(bytes == needed, "the shape {} takes {} bytes, but there are {}: the file is {}",
@@ -88,7 +87,7 @@ void ArrayLayout::RequireSize(uint64_t bytes) const {
 
 Tensor DecodeArray(const ArrayLayout& layout, const FileBytes& data) {
   layout.RequireSize(data.bytes.size());
-  const DType dtype = DTypeFor(layout);
+  const DType dtype = layout.dtype();
   const Shape shape = layout.shape.rank() > 0 ? layout.shape : Shape{1};
   char* bytes = const_cast<char*>(data.bytes.data());
   const bool usable = SizeOf(dtype) == layout.item_size && !layout.big_endian &&
@@ -118,14 +117,6 @@ uint64_t ReadLittleEndian(std::string_view bytes, int size) {
 
 std::string LittleEndian(uint64_t value, int size) {
   return {reinterpret_cast<const char*>(&value), static_cast<size_t>(size)};
-}
-
-std::string Excerpt(std::string_view text) {
-  constexpr size_t kLongest = 60;
-  std::string excerpt(text.substr(0, kLongest));
-  std::replace_if(
-      excerpt.begin(), excerpt.end(), [](unsigned char letter) { return letter < ' '; }, '?');
-  return text.size() > kLongest ? excerpt + "..." : excerpt;
 }
 
 }  // namespace treadle

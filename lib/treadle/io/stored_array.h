@@ -20,6 +20,8 @@ struct ArrayLayout {
   bool column_major = false;
   Shape shape;
 
+  /// What DecodeArray() gives.
+  DType dtype() const;
   /// Throws unless the elements take exactly `bytes`.
   void RequireSize(uint64_t bytes) const;
 };
@@ -33,9 +35,6 @@ FileBytes EncodeArray(const TensorView& tensor, DType dtype);
 /// The little-endian number at the start of `bytes`, and the reverse.
 uint64_t ReadLittleEndian(std::string_view bytes, int size);
 std::string LittleEndian(uint64_t value, int size);
-
-/// Text from a file, cut short and made printable for a message.
-std::string Excerpt(std::string_view text);
 
 /// The tensors of one file. Its errors leave it to the caller to name the file and the tensor.
 class TensorSource {

@@ -4,22 +4,13 @@
 #include <filesystem>
 #include <set>
 
-#include "treadle/base/check.h"
+#include "treadle/base/reading.h"
 #include "treadle/io/npy.h"
 #include "treadle/io/safetensors.h"
+#include "treadle/io/unicode.h"
 
 namespace treadle {
 namespace {
-
-// Runs `read`, and says where any fault that it finds is.
-template <class Read>
-auto At(const std::string& place, const Read& read) {
-  try {
-    return read();
-  } catch (const InvalidArgument& error) {
-    Fail("{}: {}", place, error.what());
-  }
-}
 
 // A safetensors file has no magic number, and its first bytes, the header's length, can spell
 // "PK". The next two of a ZIP file would make that length more than 64 MiB.
@@ -37,6 +28,8 @@ std::unique_ptr<TensorSource> Open(FileBytes file) {
   Require(!file.bytes.empty(), "it is empty");
   Require(!file.bytes.starts_with(kNpyMagic),
           "it is a .npy file, which has one unnamed array; expected .safetensors or .npz");
+  Require(!file.bytes.starts_with("version https://git-lfs"),
+          "it is a Git LFS pointer; get the file itself with `git lfs pull`");
   Fail("it is neither a .safetensors nor an .npz file");
 }
 
@@ -51,7 +44,7 @@ std::string FirstFew(const std::vector<std::string>& names) {
 
 TensorFile::TensorFile(const std::string& path)
     : name_(InputName(path)),
-      source_(At(name_, [file = MapFile(path, HoldsTensors)] { return Open(file); })) {}
+      source_(Within(name_, [file = MapFile(path, HoldsTensors)] { return Open(file); })) {}
 
 const std::vector<std::string>& TensorFile::names() const { return source_->names; }
 
@@ -63,11 +56,11 @@ bool TensorFile::Has(const std::string& name) const {
 
 Tensor TensorFile::Read(const std::string& name) const {
   if (!Has(name)) Fail("{} has no tensor '{}'; it has {}", name_, name, FirstFew(names()));
-  return At(fmt::format("{}: tensor '{}'", name_, name), [&] { return source_->Read(name); });
+  return Within(fmt::format("{}: tensor '{}'", name_, name), [&] { return source_->Read(name); });
 }
 
 Tensor ReadNpy(const std::string& path) {
-  return At(InputName(path), [file = MapFile(path, HoldsTensors)] { return DecodeNpy(file); });
+  return Within(InputName(path), [file = MapFile(path, HoldsTensors)] { return DecodeNpy(file); });
 }
 
 TensorFormat TensorFormatOf(const std::string& path) {

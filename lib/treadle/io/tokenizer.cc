@@ -15,12 +15,9 @@ namespace {
 // Calls `visit` with the bytes of each code point, once the spaces are tidied.
 template <class Visitor>
 void ForEachLetter(std::string_view text, Visitor&& visit) {
+  RequireUtf8(text);
   const std::string tidy = Respaced(text);
-  for (std::string_view rest = tidy; !rest.empty();) {
-    const char* begin = rest.data();
-    if (PopLetter(rest) == kNotUtf8) Fail("the text is not UTF-8: '{}'", Printable(text));
-    visit(std::string(begin, rest.data()));
-  }
+  for (std::string_view rest = tidy; !rest.empty();) visit(std::string(PopLetterBytes(rest)));
 }
 
 class Characters final : public Tokenizer {
@@ -71,6 +68,7 @@ class Pieces final : public Tokenizer {
   const TokenTable& tokens() const override { return pieces_; }
 
   std::vector<int> Encode(std::string_view text) const override {
+    RequireUtf8(text);
     const std::string bytes = Convert(Plugin().encode, text);
     std::vector<int> labels(bytes.size() / sizeof(int));
     bytes.copy(reinterpret_cast<char*>(labels.data()), bytes.size());

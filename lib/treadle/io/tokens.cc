@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "treadle/base/check.h"
+#include "treadle/base/reading.h"
 #include "treadle/base/text.h"
 #include "treadle/io/unicode.h"
 
@@ -12,7 +12,6 @@ namespace treadle {
 namespace {
 
 constexpr std::string_view kSpaces = " \t";
-constexpr int64_t kMaxTokens = 1 << 24;
 
 // A line that is not empty, cut at its last run of spaces: " 5" has the head " " and the tail "5".
 struct Line {
@@ -38,16 +37,14 @@ Line CutLine(size_t number, std::string_view text) {
 
 std::vector<Line> CutLines(std::string_view text, std::string_view source) {
   std::vector<Line> lines;
-  for (size_t number = 1; const std::string_view line : Lines(text)) {
-    for (std::string_view rest = line; !rest.empty();) {
-      const char32_t letter = PopLetter(rest);
-      Require(letter != kNotUtf8 && letter != 0,
-              "{}:{}: not UTF-8 text; save the table as UTF-8, and for SentencePiece give the "
-              ".vocab file, not the .model",
-              source, number);
-    }
-    if (!line.empty()) lines.push_back(CutLine(number, line));
-    ++number;
+  for (LineReader reader(text); const auto line = reader.Next();) {
+    Require(IsUtf8(*line) && line->find('\0') == std::string_view::npos,
+            "{}:{}: not UTF-8 text; save the table as UTF-8, and for SentencePiece give the "
+            ".vocab file, not the .model",
+            source, reader.number());
+    Require(std::ssize(lines) < kMaxTokens, "{} has more than {} tokens, which is the limit",
+            source, kMaxTokens);
+    if (!line->empty()) lines.push_back(CutLine(reader.number(), *line));
   }
   return lines;
 }
@@ -66,7 +63,7 @@ bool IsCsv(const Line& line) {
 }
 
 TokenTable NumberedTokens(const std::vector<Line>& lines, bool id_first, std::string_view source) {
-  const int64_t ids = std::min(kMaxTokens, MaxIdsFor(std::ssize(lines)));
+  const int64_t ids = MaxIdsFor(std::ssize(lines));
   TokenTable tokens;
   for (Line line : lines) {
     if (IsBlank(line)) continue;
@@ -75,9 +72,10 @@ TokenTable NumberedTokens(const std::vector<Line>& lines, bool id_first, std::st
     }
     const std::string_view name = id_first ? line.tail : line.head;
     const int64_t id = ParseNumber<int64_t>(id_first ? line.head : line.tail).value_or(-1);
-    Require(!name.empty() && id >= 0 && id < ids,
-            "{}:{}: expected `{}` as on the other lines, with an id from 0 to {}, not \"{}\"",
-            source, line.number, id_first ? "id token" : "token id", ids - 1, line.text);
+    if (name.empty() || id < 0 || id >= ids) {
+      Fail("{}:{}: expected `{}` as on the other lines, with an id from 0 to {}, not \"{}\"",
+           source, line.number, id_first ? "id token" : "token id", ids - 1, Excerpt(line.text));
+    }
     if (id >= std::ssize(tokens)) tokens.resize(id + 1);
     Require(tokens[id].empty(), "{}:{}: id {} is given to both \"{}\" and \"{}\"", source,
             line.number, id, tokens[id], name);
@@ -91,8 +89,10 @@ TokenTable ScoredTokens(const std::vector<Line>& lines, std::string_view source)
   TokenTable tokens;
   for (const Line& line : lines) {
     if (IsBlank(line)) continue;
-    Require(EndsInNumber(line), "{}:{}: expected `token score` as on the other lines, not \"{}\"",
-            source, line.number, line.text);
+    if (!EndsInNumber(line)) {
+      Fail("{}:{}: expected `token score` as on the other lines, not \"{}\"", source, line.number,
+           Excerpt(line.text));
+    }
     tokens.emplace_back(line.head);
   }
   return tokens;
@@ -106,9 +106,10 @@ TokenTable ListedTokens(const std::vector<Line>& lines, std::string_view source)
             "{}:{}: an empty line in a list of one token per line leaves the later ids in doubt; "
             "remove it, or write a space for the space token",
             source, tokens.size() + 1);
-    Require(line.head.empty() || line.head == " ",
-            "{}:{}: expected one token as on the other lines, not \"{}\"", source, line.number,
-            line.text);
+    if (!line.head.empty() && line.head != " ") {
+      Fail("{}:{}: expected one token as on the other lines, not \"{}\"", source, line.number,
+           Excerpt(line.text));
+    }
     tokens.emplace_back(line.tail);
   }
   return tokens;

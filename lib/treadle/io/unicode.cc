@@ -1,22 +1,45 @@
 #include "treadle/io/unicode.h"
 
-#include <charconv>
+#include <utf8proc.h>
 
+#include <array>
 #include <boost/algorithm/string/replace.hpp>
-#include <boost/locale/utf.hpp>
-#include <iterator>
+#include <charconv>
 #include <nlohmann/json.hpp>
+
+#include "treadle/base/check.h"
 
 namespace treadle {
 
-using Utf8 = boost::locale::utf::utf_traits<char>;
-
 char32_t PopLetter(std::string_view& text) {
-  auto next = text.begin();
-  const char32_t letter = Utf8::decode(next, text.end());
-  const bool valid = boost::locale::utf::is_valid_codepoint(letter);
-  text.remove_prefix(valid ? next - text.begin() : 1);
-  return valid ? letter : kNotUtf8;
+  int32_t letter = 0;
+  const auto size =
+      utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &letter);
+  text.remove_prefix(size > 0 ? size : 1);
+  return size > 0 ? letter : kNotUtf8;
+}
+
+std::string_view PopLetterBytes(std::string_view& text) {
+  const char* begin = text.data();
+  PopLetter(text);
+  return {begin, text.data()};
+}
+
+void AppendLetter(char32_t letter, std::string& text) {
+  std::array<char, 4> bytes{};
+  text.append(bytes.data(), utf8proc_encode_char(static_cast<int32_t>(letter),
+                                                 reinterpret_cast<uint8_t*>(bytes.data())));
+}
+
+bool IsUtf8(std::string_view text) {
+  while (!text.empty()) {
+    if (PopLetter(text) == kNotUtf8) return false;
+  }
+  return true;
+}
+
+void RequireUtf8(std::string_view text) {
+  if (!IsUtf8(text)) Fail("the text is not UTF-8: '{}'", Excerpt(text));
 }
 
 std::string Printable(std::string_view text) {
@@ -27,9 +50,15 @@ std::string Printable(std::string_view text) {
     if (letter == 0x7F) letter = U'\u2421';
     // XML has no way to write U+FFFE and U+FFFF.
     if (letter == kNotUtf8 || letter == 0xFFFE || letter == 0xFFFF) letter = U'\uFFFD';
-    Utf8::encode(letter, std::back_inserter(printable));
+    AppendLetter(letter, printable);
   }
   return printable;
+}
+
+std::string Excerpt(std::string_view text, int letters) {
+  std::string_view rest = text;
+  while (!rest.empty() && letters-- > 0) PopLetter(rest);
+  return Printable(text.substr(0, text.size() - rest.size())) + (rest.empty() ? "" : "...");
 }
 
 std::string Visible(std::string_view text) { return Replaced(Printable(text), " ", "␣"); }

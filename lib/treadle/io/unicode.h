@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "treadle/base/export.h"
+
 namespace treadle {
 
 /// What PopLetter() gives for a byte that is not UTF-8.
@@ -12,9 +14,19 @@ inline constexpr char32_t kNotUtf8 = 0xFFFFFFFF;
 
 /// Removes the first code point from `text`, which is not empty.
 char32_t PopLetter(std::string_view& text);
+/// The same, but gives its bytes.
+std::string_view PopLetterBytes(std::string_view& text);
+void AppendLetter(char32_t letter, std::string& text);
+
+bool IsUtf8(std::string_view text);
+/// Throws InvalidArgument, quoting the text, unless IsUtf8().
+void RequireUtf8(std::string_view text);
 
 /// Valid UTF-8 without control characters: a tab becomes U+2409, a stray byte U+FFFD, and so on.
 std::string Printable(std::string_view text);
+
+/// Printable(), and cut short for a message.
+TREADLE_API std::string Excerpt(std::string_view text, int letters = 60);
 
 /// Printable(), with U+2423 for each space, so that the text can be seen and is one field.
 std::string Visible(std::string_view text);

@@ -2,11 +2,10 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
-#include <boost/locale/encoding_utf.hpp>
-#include <locale>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -16,6 +15,18 @@
 
 namespace treadle {
 namespace {
+
+// Symbols such as $ count too.
+bool IsMark(char32_t letter) {
+  const utf8proc_category_t kind = utf8proc_category(static_cast<int32_t>(letter));
+  return kind >= UTF8PROC_CATEGORY_PC && kind <= UTF8PROC_CATEGORY_SO;
+}
+
+bool StartsWithWord(std::string_view text) {
+  if (text.empty()) return false;
+  const utf8proc_category_t kind = utf8proc_category(static_cast<int32_t>(PopLetter(text)));
+  return kind >= UTF8PROC_CATEGORY_LU && kind <= UTF8PROC_CATEGORY_NO;
+}
 
 std::vector<int> Numbered(std::string_view text, std::unordered_map<std::string_view, int>& ids) {
   std::vector<int> numbers;
@@ -34,17 +45,17 @@ std::string Respaced(std::string_view text) {
 }
 
 std::string WithoutCaseAndPunctuation(std::string_view text) {
-  static const std::locale kUnicode("C.UTF-8");
-  std::wstring letters = boost::locale::conv::utf_to_utf<wchar_t>(fmt::format(" {} ", text));
-  for (wchar_t& letter : letters) letter = std::tolower(letter, kUnicode);
-  for (size_t at = 1; at + 1 < letters.size(); ++at) {
-    const wchar_t letter = letters[at];
-    const bool accent = letter >= 0x300 && letter < 0x2000;  // ispunct() holds for combining marks.
-    if (accent || !std::ispunct(letter, kUnicode)) continue;
-    const bool inside = letters[at - 1] != L' ' && std::isalnum(letters[at + 1], kUnicode);
-    letters[at] = inside && (letter == L'\'' || letter == L'’') ? L'\'' : L' ';
+  std::string plain = " ";
+  while (!text.empty()) {
+    const char32_t letter = PopLetter(text);
+    if (IsMark(letter)) {
+      const bool inside = plain.back() != ' ' && StartsWithWord(text);
+      plain += inside && (letter == U'\'' || letter == U'’') ? '\'' : ' ';
+    } else if (letter != kNotUtf8) {
+      AppendLetter(utf8proc_tolower(static_cast<int32_t>(letter)), plain);
+    }
   }
-  return Respaced(boost::locale::conv::utf_to_utf<char>(letters));
+  return Respaced(plain);
 }
 
 double WordErrors::rate() const {
