@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "treadle/base/check.h"
+#include "treadle/base/reading.h"
 #include "treadle/base/text.h"
 
 namespace treadle {
@@ -183,13 +183,10 @@ class Parser {
 // Calls `read` with the words of each line that has any, and puts the line's number in its errors.
 template <class Read>
 void ForEachLine(std::string_view text, const Read& read) {
-  for (int number = 0; const std::string_view line : Lines(text)) {
-    ++number;
-    try {
-      if (const Words words = WordsOf(line); !words.empty()) read(words);
-    } catch (const InvalidArgument& error) {
-      Fail("line {} of the topology: {}", number, error.what());
-    }
+  for (LineReader lines(text); const auto line = lines.NextFilled();) {
+    const Words words = WordsOf(*line);
+    if (words.empty()) continue;
+    Within(fmt::format("line {} of the topology", lines.number()), [&] { read(words); });
   }
 }
 
@@ -228,8 +225,10 @@ std::string FormatStep(const Topology& topology, const Step& step, size_t name_w
 }  // namespace
 
 Topology ParseTopology(std::string_view text) {
-  Require(text.find('\0') == std::string_view::npos,
-          "the topology has zero bytes; expected UTF-8 text, not UTF-16 or a binary file");
+  RequireText(text, "the topology");
+  constexpr size_t kMaxBytes = 1 << 20;
+  Require(text.size() <= kMaxBytes, "the topology has {} bytes; the limit is {}", text.size(),
+          kMaxBytes);
   Parser parser;
   ForEachLine(text, [&](const Words& words) { parser.Declare(words); });
   parser.EndDeclarations();

@@ -29,9 +29,9 @@ void ValidateStep(const Topology& topology, const Step& step) {
           "step '{}' consumes {} frames; expected 0 to {}", step.name, step.frames, kMaxStepFrames);
   Require(step.advance == 0 || step.advance == 1, "step '{}' advances {} labels; expected 0 or 1",
           step.name, step.advance);
-  Require(step.weight <= 1e30,  // Scores are floats, and +inf would give NaN.
-
-          "step '{}' has the weight {}; expected at most 1e30", step.name, step.weight);
+  // Scores are floats, and +inf would give NaN.
+  Require(step.weight <= 1e30, "step '{}' has the weight {}; expected at most 1e30", step.name,
+          step.weight);
   Require(step.reads.size() <= kMaxReads, "step '{}' reads {} outputs; the limit is {}", step.name,
           step.reads.size(), kMaxReads);
   Require(step.frames != kAnyFrames || (step.reads.empty() && step.advance == 0),
