@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "tools/common/naming_flags.h"
-#include "treadle/base/check.h"
 #include "treadle/base/parallel.h"
+#include "treadle/base/reading.h"
 #include "treadle/fst/text_file.h"
 #include "treadle/schema/graph_order.h"
 #include "treadle/schema/schemas.h"
@@ -13,20 +13,10 @@
 namespace treadle::tools {
 namespace {
 
-// Puts the file's name in front of whatever is wrong with it.
-template <class Read>
-auto Naming(const std::string& name, const Read& read) {
-  try {
-    return read();
-  } catch (const InvalidArgument& error) {
-    Fail("{}: {}", name, error.what());
-  }
-}
-
 LabelNames ReadNames(const Arguments& arguments, std::string_view flag) {
   if (!arguments.Has(flag)) return {};
   const std::string path = arguments.Text(flag);
-  return Naming(InputName(path), [&] { return ParseLabelNames(ReadFile(path)); });
+  return Within(InputName(path), [&] { return ParseLabelNames(ReadFile(path)); });
 }
 
 std::string ReadFormat(const Arguments& arguments) {
@@ -119,7 +109,7 @@ std::vector<FileGraph> GraphReader::Read() {
 }
 
 std::vector<FileGraph> GraphReader::Next() {
-  return Naming(name_, [this] { return Read(); });
+  return Within(name_, [this] { return Read(); });
 }
 
 std::vector<FileGraph> GraphReader::All() {
@@ -157,7 +147,7 @@ std::optional<PictureFormat> GraphWriter::picture() const {
   return drawn ? std::optional(ParsePictureFormat(format_)) : std::nullopt;
 }
 
-FstEntry GraphWriter::EntryOf(FileGraph&& file, GraphKind kind, const GraphNotes& notes) const {
+FstEntry GraphWriter::EntryOf(FileGraph file, GraphKind kind, const GraphNotes& notes) const {
   FstEntry entry = std::move(file.entry);
   entry.transducer = Encode(file.graph, kind, stride_);
   entry.arc_type = arc_type_.value_or(entry.arc_type);
@@ -181,16 +171,17 @@ void GraphWriter::Write(std::vector<FileGraph> graphs, GraphKind kind, const Gra
     std::vector<FstEntry> entries;
     for (FileGraph& file : graphs) {
       if (file.entry.key.empty()) file.entry.key = fmt::format("{:0{}}", entries.size(), width);
-      entries.push_back(EntryOf(std::exchange(file, {}), kind, notes));
+      entries.push_back(EntryOf(std::move(file), kind, notes));
     }
-    output_.Write(FarBytes(entries));
+    WriteFar(output_, entries);
   } else if (format_ == "fst") {
-    output_.Write(FstBytes(EntryOf(std::move(graphs[0]), kind, notes)));
+    WriteFst(output_, EntryOf(std::move(graphs[0]), kind, notes));
   } else if (format_ == "fst-text") {
-    output_.Write(FormatFstText(EntryOf(std::move(graphs[0]), kind, notes)));
+    WriteFstText(output_, EntryOf(std::move(graphs[0]), kind, notes));
   } else if (format_ == "text" || format_ == "k2") {
     const ArcColumns plain = weighted ? ArcColumns::kWeighted : ArcColumns::kPlain;
-    output_.Write(FormatArcList(graphs[0].graph, kind, format_ == "k2" ? ArcColumns::kK2 : plain));
+    WriteArcList(output_, std::move(graphs[0].graph), kind,
+                 format_ == "k2" ? ArcColumns::kK2 : plain);
   } else {
     output_.Write(DrawGraph(graphs[0].graph, notes, {ParsePictureFormat(format_), tokens_}));
   }

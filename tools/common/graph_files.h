@@ -67,7 +67,7 @@ class GraphWriter {
   void Write(std::vector<FileGraph> graphs, GraphKind kind, const GraphNotes& notes, bool weighted);
 
  private:
-  FstEntry EntryOf(FileGraph&& file, GraphKind kind, const GraphNotes& notes) const;
+  FstEntry EntryOf(FileGraph file, GraphKind kind, const GraphNotes& notes) const;
 
   std::string format_;
   std::optional<std::string> arc_type_;

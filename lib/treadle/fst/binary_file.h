@@ -1,5 +1,5 @@
-// OpenFst's binary files and FAR archives, for the command. They are read from and written to
-// memory, so both work in pipes. This header includes none of OpenFst's, and is C++17.
+// OpenFst's binary files and FAR archives, for the command. They are read from memory and written
+// in one pass, so both work in pipes. This header includes none of OpenFst's, and is C++17.
 #pragma once
 
 #include <map>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "treadle/fst/transducer.h"
+#include "treadle/io/output_file.h"
 
 namespace treadle {
 
@@ -35,14 +36,14 @@ class FstReader {
   std::vector<FstEntry> Next();
 
  private:
-  std::string_view bytes_;
+  std::string_view bytes_;  // Without an archive's index.
   int32_t magic_;
   std::vector<int64_t> starts_;  // Of the entries that are known and not yet read, last first.
 };
 
-std::string FstBytes(const FstEntry& entry);
+void WriteFst(OutputFile& file, const FstEntry& entry);
 
 /// An archive with an index, as farcreate makes by default. Its keys must be in increasing order.
-std::string FarBytes(const std::vector<FstEntry>& entries);
+void WriteFar(OutputFile& file, const std::vector<FstEntry>& entries);
 
 }  // namespace treadle

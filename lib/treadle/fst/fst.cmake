@@ -20,11 +20,10 @@ treadle_add_isolated_plugin(treadle_fst ${CMAKE_CURRENT_LIST_DIR}/plugin.cc)
 treadle_use_openfst(treadle_fst)
 target_sources(treadle PRIVATE ${CMAKE_CURRENT_LIST_DIR}/compose.cc)
 
-# Graph files, for the command. OpenFst finds an FST's reader in a table that is a template's static
-# member, so it must stay visible to be the one that libfst fills.
-add_library(treadle_fst_binary OBJECT ${CMAKE_CURRENT_LIST_DIR}/binary_file.cc)
+# Graph files, for the command.
+add_library(treadle_fst_binary OBJECT
+  ${CMAKE_CURRENT_LIST_DIR}/binary_reader.cc ${CMAKE_CURRENT_LIST_DIR}/binary_writer.cc)
 treadle_use_openfst(treadle_fst_binary)
-set_target_properties(treadle_fst_binary PROPERTIES
-  CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
-add_library(treadle_fst_files STATIC ${CMAKE_CURRENT_LIST_DIR}/text_file.cc)
+add_library(treadle_fst_files STATIC
+  ${CMAKE_CURRENT_LIST_DIR}/text_reader.cc ${CMAKE_CURRENT_LIST_DIR}/text_writer.cc)
 target_link_libraries(treadle_fst_files PRIVATE treadle_fst_binary treadle fmt::fmt)

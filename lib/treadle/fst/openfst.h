@@ -16,8 +16,9 @@ fst::VectorFst<FstArc> ToFst(const Transducer& transducer) {
     return Weight(static_cast<typename Weight::ValueType>(cost));
   };
   fst::VectorFst<FstArc> machine;
-  for (const double cost : transducer.final_costs)
+  for (const double cost : transducer.final_costs) {
     machine.SetFinal(machine.AddState(), weight(cost));
+  }
   if (transducer.start >= 0) machine.SetStart(transducer.start);
   for (const Transducer::Arc& arc : transducer.arcs) {
     const auto states = machine.NumStates();

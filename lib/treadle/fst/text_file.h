@@ -2,7 +2,6 @@
 // docs/graphs.md has the columns. Errors are InvalidArgument, and name the line.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "treadle/fst/binary_file.h"
@@ -17,12 +16,12 @@ LabelNames ParseLabelNames(std::string_view text);
 void ParseFstText(std::string_view text, bool acceptor, FstEntry& entry);
 
 /// As fstprint prints it, with every digit of the costs.
-std::string FormatFstText(const FstEntry& entry);
+void WriteFstText(OutputFile& file, const FstEntry& entry);
 
 /// Whether the text is a list of arcs and not OpenFst's form.
 bool IsArcList(std::string_view text);
 
-/// Reads what FormatArcList() writes, and k2's acceptors and transducers.
+/// Reads what WriteArcList() writes, and k2's acceptors and transducers.
 Graph ParseArcList(std::string_view text, GraphKind kind);
 
 enum class ArcColumns {
@@ -32,6 +31,6 @@ enum class ArcColumns {
 };
 
 /// Arcs are listed by source, as k2 needs them.
-std::string FormatArcList(const Graph& graph, GraphKind kind, ArcColumns columns);
+void WriteArcList(OutputFile& file, Graph graph, GraphKind kind, ArcColumns columns);
 
 }  // namespace treadle

@@ -1,0 +1,105 @@
+#include <fmt/compile.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "treadle/base/check.h"
+#include "treadle/base/parallel.h"
+#include "treadle/fst/text_file.h"
+#include "treadle/io/unicode.h"
+
+namespace treadle {
+namespace {
+
+using Text = fmt::memory_buffer;
+
+// Writes what `format(index, text)` appends for each index, a block for each thread at a time.
+template <class Format>
+void WriteLines(OutputFile& file, int64_t count, const Format& format) {
+  constexpr int64_t kBlock = 1 << 14;
+  std::vector<Text> texts(HostThreads());
+  for (int64_t first = 0; first < count; first += kBlock * std::ssize(texts)) {
+    const int64_t blocks = std::min(std::ssize(texts), (count - first + kBlock - 1) / kBlock);
+    ParallelFor(blocks, [&](int64_t block, int /*thread*/) {
+      texts[block].clear();
+      const int64_t begin = first + block * kBlock;
+      const int64_t end = std::min(count, begin + kBlock);
+      for (int64_t index = begin; index < end; ++index) format(index, texts[block]);
+    });
+    for (int64_t block = 0; block < blocks; ++block) {
+      file.Write({texts[block].data(), texts[block].size()});
+    }
+  }
+}
+
+void EndWithCost(double cost, Text& text) {
+  if (cost == kNotFinal) {
+    fmt::format_to(fmt::appender(text), "\tInfinity");
+  } else if (cost != 0) {
+    fmt::format_to(fmt::appender(text), FMT_COMPILE("\t{}"), cost);
+  }
+  text.push_back('\n');
+}
+
+void AddLabel(int32_t label, const LabelNames& names, Text& text) {
+  if (const auto found = names.find(label); found != names.end()) {
+    fmt::format_to(fmt::appender(text), FMT_COMPILE("\t{}"), found->second);
+  } else {
+    fmt::format_to(fmt::appender(text), FMT_COMPILE("\t{}"), label);
+  }
+}
+
+void CheckName(int32_t label, const LabelNames& names) {
+  const auto found = names.find(label);
+  if (found != names.end() && found->second.find_first_of(" \t\r\n") != std::string::npos) {
+    Fail("the symbol '{}' has white space, which OpenFst's text form cannot hold",
+         Excerpt(found->second));
+  }
+}
+
+}  // namespace
+
+void WriteFstText(OutputFile& file, const FstEntry& entry) {
+  const Transducer& transducer = entry.transducer;
+  for (const Transducer::Arc& arc : transducer.arcs) {
+    CheckName(arc.input, entry.input_names);
+    CheckName(arc.output, entry.output_names);
+  }
+  // The first line names the start state.
+  if (transducer.start >= 0 &&
+      (transducer.arcs.empty() || transducer.arcs[0].source != transducer.start)) {
+    file.Write(fmt::format("{}\tInfinity\n", transducer.start));
+  }
+  WriteLines(file, std::ssize(transducer.arcs), [&](int64_t index, Text& text) {
+    const Transducer::Arc& arc = transducer.arcs[index];
+    fmt::format_to(fmt::appender(text), FMT_COMPILE("{}\t{}"), arc.source, arc.destination);
+    AddLabel(arc.input, entry.input_names, text);
+    AddLabel(arc.output, entry.output_names, text);
+    EndWithCost(arc.cost, text);
+  });
+  WriteLines(file, std::ssize(transducer.final_costs), [&](int64_t state, Text& text) {
+    if (transducer.final_costs[state] == kNotFinal) return;
+    fmt::format_to(fmt::appender(text), FMT_COMPILE("{}"), state);
+    EndWithCost(transducer.final_costs[state], text);
+  });
+}
+
+void WriteArcList(OutputFile& file, Graph graph, GraphKind kind, ArcColumns columns) {
+  if (!std::ranges::is_sorted(graph.arcs, {}, &Arc::source)) {
+    std::ranges::stable_sort(graph.arcs, {}, &Arc::source);
+  }
+  WriteLines(file, std::ssize(graph.arcs), [&](int64_t index, Text& text) {
+    const Arc& arc = graph.arcs[index];
+    const fmt::appender out(text);
+    fmt::format_to(out, FMT_COMPILE("{} {} {} {}"), arc.source, arc.destination, arc.unit,
+                   kind == GraphKind::kUnitSchema ? arc.unit : arc.frame);
+    if (kind != GraphKind::kTemporalSchema) fmt::format_to(out, FMT_COMPILE(" {}"), arc.position);
+    if (columns != ArcColumns::kPlain) fmt::format_to(out, FMT_COMPILE(" {}"), arc.weight);
+    text.push_back('\n');
+  });
+  if (columns == ArcColumns::kK2 && graph.states > 0) {
+    file.Write(fmt::format("{}\n", graph.states - 1));
+  }
+}
+
+}  // namespace treadle
