@@ -40,8 +40,11 @@ foreach(folder ${folders})
 endforeach()
 
 # Only tests/fuzz/run builds it, with clang.
-add_executable(fuzz_parsers EXCLUDE_FROM_ALL fuzz/parsers.cc)
-target_link_libraries(fuzz_parsers PRIVATE treadle_tools treadle_fst_files)
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL fuzz/json_mutator.cc fuzz/parsers.cc)
+target_link_libraries(fuzz_parsers PRIVATE treadle_tools treadle_fst_files nlohmann_json::nlohmann_json)
+target_compile_definitions(fuzz_parsers PRIVATE TREADLE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+# The mutator is not under test, and is several times faster so.
+set_source_files_properties(fuzz/json_mutator.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=undefined,fuzzer-no-link)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
 
 add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/run ${PROJECT_BINARY_DIR})
