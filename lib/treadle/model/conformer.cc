@@ -4,63 +4,11 @@
 #include <cmath>
 
 #include "treadle/base/check.h"
+#include "treadle/model/windows.h"
 #include "treadle/nn/op_support.h"
 
 namespace treadle::nn {
 namespace {
-
-// How sequences are cut up, in frames of the result.
-struct Windows {
-  int whole;    // A sequence up to this long is not cut.
-  int core;     // The most that a window gives,
-  int context;  // and what it sees on each side of that.
-  int batch;    // The frames that are computed at once.
-};
-
-// Applies `run`, which gives a row of `width` for each `factor` rows, to a few windows at a time.
-template <class Run>
-Sequences InWindows(Tape& tape, const Sequences& x, int factor, int64_t width,
-                    const Windows& windows, const Run& run) {
-  if (x.packing.rows() / factor <= windows.batch && x.packing.longest() <= windows.whole * factor) {
-    return run(x);
-  }
-  Packing packing;
-  for (int b = 0; b < x.packing.size(); ++b) packing.Append(CeilDiv(x.packing.length(b), factor));
-  const Tensor result = tape.Empty({packing.rows(), width}, tape.dtype());
-  Packing batch;
-  std::vector<int> taken;
-  std::vector<int> kept;
-  int frames = 0;
-  int64_t done = 0;
-  const auto flush = [&] {
-    const Sequences y = run({Gather(tape, x.rows, taken, {batch.rows(), x.rows.width()}), batch});
-    const Tensor cores = Gather(tape, y.rows, kept, {std::ssize(kept), width}).value;
-    tape.backend().Copy(result.Slice(0, done, done + cores.shape[0]), cores);
-    done += cores.shape[0];
-    batch = {};
-    taken.clear();
-    kept.clear();
-    frames = 0;
-  };
-  for (int b = 0; b < packing.size(); ++b) {
-    const int length = packing.length(b);
-    const int core =
-        length <= windows.whole ? length : CeilDiv(length, CeilDiv(length, windows.core));
-    for (int start = 0; start < length; start += core) {
-      const int first = std::max(0, start - windows.context);
-      const int end = std::min(length, start + core + windows.context);
-      if (frames > 0 && frames + end - first > windows.batch) flush();
-      const int last_row = std::min(x.packing.length(b), end * factor);
-      for (int t = first * factor; t < last_row; ++t) taken.push_back(x.packing.begin(b) + t);
-      for (int t = start; t < std::min(length, start + core); ++t)
-        kept.push_back(frames + t - first);
-      batch.Append(last_row - first * factor);
-      frames += end - first;
-    }
-  }
-  flush();
-  return {{result}, packing};
-}
 
 Variable Reshaped(const Variable& x, int64_t width) {
   return {{x.value.Reshaped({x.value.elements() / width, width}), x.value.storage}};
@@ -121,7 +69,7 @@ class DepthwiseSubsampling {
 class RelativeAttention {
  public:
   RelativeAttention(Parameters& parameters, const std::string& name, const ConformerOptions& o)
-      : options_{o.heads, o.width / o.heads, o.width / o.heads},
+      : options_{o.heads, HeadWidth(o.width, o.heads), HeadWidth(o.width, o.heads)},
         qkv_(parameters, name + ".qkv", o.width, int64_t{3} * o.width),
         out_(parameters, name + ".o_proj", o.width, o.width, o.linear_bias),
         offset_keys_(parameters, name + ".relative_k_proj", o.width, o.width, false),
@@ -240,9 +188,6 @@ class Conformer final : public Encoder {
 }  // namespace
 
 std::unique_ptr<Encoder> MakeConformer(Parameters& parameters, const ConformerOptions& options) {
-  Require<OptionError>(options.heads > 0 && options.width % options.heads == 0,
-                       "width is {}; expected a multiple of the {} heads", options.width,
-                       options.heads);
   Require<OptionError>(
       options.subsampling > 1 && std::has_single_bit(static_cast<unsigned>(options.subsampling)),
       "subsampling is {}; expected a power of two, from 2", options.subsampling);

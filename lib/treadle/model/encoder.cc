@@ -17,11 +17,7 @@ EncoderOptions Completed(EncoderOptions options) {
   CheckAtLeast("feed_forward", options.feed_forward, 0);
   CheckDropout(options.dropout);
   for (int* head_width : {&options.key_width, &options.value_width}) {
-    if (*head_width > 0) continue;
-    Require<OptionError>(options.width % options.heads == 0,
-                         "width is {}; expected a multiple of the {} heads", options.width,
-                         options.heads);
-    *head_width = options.width / options.heads;
+    if (*head_width == 0) *head_width = HeadWidth(options.width, options.heads);
   }
   if (options.feed_forward == 0) options.feed_forward = 4 * options.width;
   return options;

@@ -1,6 +1,8 @@
 #include "treadle/model/local_network.h"
 
 #include "treadle/base/check.h"
+#include "treadle/model/windows.h"
+#include "treadle/nn/op_support.h"
 
 namespace treadle {
 namespace nn {
@@ -15,7 +17,7 @@ class LocalEncoder final : public Encoder {
                      options.subsampling),
         norm_(parameters, "encoder.norm", options.width) {
     const int64_t width = options.width;
-    const int head = options.width / options.heads;
+    const int head = HeadWidth(options.width, options.heads);
     const AttentionOptions attention = {
         options.heads, head, head, {options.window, options.window}};
     const FeedForwardOptions feed_forward = {2 * width, Nonlinearity::kSilu, dropout};
@@ -33,6 +35,24 @@ class LocalEncoder final : public Encoder {
 
   Sequences Forward(Tape& tape, const Sequences& features,
                     std::vector<Tensor>* attention) const override {
+    if (tape.training() || attention != nullptr) return Run(tape, features, attention);
+    // A frame depends on nothing beyond this context, so the windows change no result.
+    const int context = 1 + options_.layers * (options_.kernel / 2 + options_.window);
+    const int core = std::max(2048, 16 * context);
+    const int batch = tape.backend().device() == Device{} ? 4096 : 65536;
+    return InWindows(tape, features, subsampling(), width(), {core, core, context, batch},
+                     [&](const Sequences& part) { return Run(tape, part, nullptr); });
+  }
+
+ private:
+  struct Block {
+    LayerNorm norm;
+    Linear convolution;
+    AttentionBlock attention;
+    FeedForwardBlock feed_forward;
+  };
+
+  Sequences Run(Tape& tape, const Sequences& features, std::vector<Tensor>* attention) const {
     Sequences x = subsampling_(tape, features);
     if (attention != nullptr) attention->clear();
     for (const Block& block : blocks_) {
@@ -48,14 +68,6 @@ class LocalEncoder final : public Encoder {
     return x;
   }
 
- private:
-  struct Block {
-    LayerNorm norm;
-    Linear convolution;
-    AttentionBlock attention;
-    FeedForwardBlock feed_forward;
-  };
-
   NetworkOptions options_;
   double dropout_;
   Subsampling subsampling_;
@@ -69,9 +81,6 @@ class LocalEncoder final : public Encoder {
 std::shared_ptr<nn::Transducer> MakeLocalNetwork(nn::Parameters& parameters,
                                                  const NetworkOptions& options, int features,
                                                  int outputs, bool with_predictor, double dropout) {
-  Require<OptionError>(options.width % options.heads == 0,
-                       "width is {}; expected a multiple of the {} heads", options.width,
-                       options.heads);
   using enum nn::PredictorKind;
   const nn::PredictorKind kind = options.context == 0 ? kLstm : kStateless;
   const nn::PredictorOptions predictor = {.kind = with_predictor ? kind : kNone,

@@ -75,6 +75,12 @@ void CheckAtLeast(std::string_view name, int64_t value, int64_t least) {
   Require<OptionError>(value >= least, "{} is {}; expected at least {}", name, value, least);
 }
 
+int HeadWidth(int width, int heads) {
+  Require<OptionError>(heads > 0 && width % heads == 0,
+                       "width is {}; expected a multiple of the {} heads", width, heads);
+  return width / heads;
+}
+
 void CheckDropout(double rate) {
   Require<OptionError>(rate >= 0 && rate < 1, "dropout is {}; expected a rate in [0, 1)", rate);
 }

@@ -38,5 +38,7 @@ void CheckNoGradient(const Tape& tape, std::string_view operation);
 /// These throw OptionError.
 void CheckAtLeast(std::string_view name, int64_t value, int64_t least);
 void CheckDropout(double rate);
+/// One head's share of `width`.
+int HeadWidth(int width, int heads);
 
 }  // namespace treadle::nn
