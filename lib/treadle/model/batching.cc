@@ -12,11 +12,14 @@ std::vector<std::vector<int>> CutIntoBatches(std::span<const double> lengths,
   std::ranges::stable_sort(order, {}, [&](int index) { return keys[index]; });
   std::vector<std::vector<int>> batches;
   double filled = 0;
+  double longest = 0;
   for (const int index : order) {
     filled += lengths[index];
-    if (batches.empty() || filled > limit) {
+    longest = std::max(longest, lengths[index]);
+    if (batches.empty() || filled > limit ||
+        longest * static_cast<double>(batches.back().size() + 1) > 2 * limit) {
       batches.emplace_back();
-      filled = lengths[index];
+      filled = longest = lengths[index];
     }
     batches.back().push_back(index);
   }

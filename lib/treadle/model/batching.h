@@ -7,7 +7,8 @@
 namespace treadle {
 
 /// Indices into `lengths`, in ascending order of `keys`, cut so that a batch's lengths add up to at
-/// most `limit`. A longer utterance is a batch by itself.
+/// most `limit`, and to at most twice that once padded to the longest, as lattices are. A longer
+/// utterance is a batch by itself.
 std::vector<std::vector<int>> CutIntoBatches(std::span<const double> lengths,
                                              std::span<const double> keys, double limit);
 
