@@ -350,6 +350,18 @@ TEST_F(Tunes, TrainingRefusesBadRowsUnlessToldToSkipThem) {
   EXPECT_PRED2(Contains, skipped.err, "(long): its labels do not fit");
 }
 
+TEST_F(Tunes, DamagePastAHeaderIsSkippedToo) {
+  WriteAudio(folder_.Path("nan.wav"), std::vector<float>(80000, NAN), 16000,
+             SF_FORMAT_WAV | SF_FORMAT_FLOAT);
+  folder_.Write("train.jsonl",
+                folder_.Read("test.jsonl") + R"({"audio_filepath": "nan.wav", "text": "a"})");
+  EXPECT_EQ(Train("-o run --steps 6").status, 1);
+  const Finished skipped = Train("-o run --steps 6 --skip-bad-rows");
+  EXPECT_EQ(skipped.status, 0) << skipped.err;
+  EXPECT_PRED2(Contains, skipped.err, "line 3 (nan)");
+  EXPECT_EQ(skipped.err.find("line 3"), skipped.err.rfind("line 3"));
+}
+
 // The stored checkpoint has the format's version 1. Never write it again: it must go on opening.
 constexpr std::string_view kStored = " --model $DATA/speech/version-1 --device cpu ";
 

@@ -52,11 +52,6 @@ Pool Read(const SpeechModel& model, std::span<const ManifestRow> rows, bool with
   return pool;
 }
 
-void Report(const CorpusOptions& options, const ManifestRow& row, const std::string& problem) {
-  if (!options.on_bad_row) throw InvalidArgument(row.Blame(problem));
-  options.on_bad_row(row, problem);
-}
-
 // `compute` takes a batch's features and labels, and returns a vector of results.
 template <class Result, class Compute>
 std::vector<Result> RunPool(Pool& pool, double batch_seconds, const CorpusOptions& options,
@@ -96,7 +91,7 @@ void Run(const SpeechModel& model, std::span<const ManifestRow> rows, bool with_
       if (pool.problems[index].empty()) {
         handle(rows[index], results[index]);
       } else {
-        Report(options, rows[index], pool.problems[index]);
+        ReportBadRow(options.on_bad_row, rows[index], pool.problems[index]);
       }
     }
     rows = rows.subspan(pool.size());
@@ -120,10 +115,10 @@ void RunAligning(const SpeechModel& model, std::span<const ManifestRow> rows,
   const RowHandler<Result> checked = [&](const ManifestRow& row, const Result& result) {
     const Alignment& path = PathOf(result);
     if (std::isfinite(path.cost) || model.loss.zero_infinity) return handle(row, result);
-    Report(options, row,
-           std::isnan(path.cost) || std::isnan(path.loss)
-               ? "the model's scores are NaN"
-               : "it has no path: the topology cannot fit its labels into its frames");
+    ReportBadRow(options.on_bad_row, row,
+                 std::isnan(path.cost) || std::isnan(path.loss)
+                     ? "the model's scores are NaN"
+                     : "it has no path: the topology cannot fit its labels into its frames");
   };
   Run(model, rows, /*with_labels=*/true, options, checked,
       [&](std::span<const Tensor> features, nn::LabelBatch labels) {
@@ -136,12 +131,18 @@ Pool ReadAll(const SpeechModel& model, std::span<const ManifestRow> rows, bool w
           kMaxPoolRows);
   Pool pool = Read(model, rows, with_labels, HUGE_VAL);
   for (int64_t index = 0; index < pool.size(); ++index) {
-    if (!pool.problems[index].empty()) Report({}, rows[index], pool.problems[index]);
+    if (!pool.problems[index].empty()) ReportBadRow({}, rows[index], pool.problems[index]);
   }
   return pool;
 }
 
 }  // namespace
+
+void ReportBadRow(const BadRowHandler& handler, const ManifestRow& row,
+                  const std::string& problem) {
+  if (!handler) throw InvalidArgument(row.Blame(problem));
+  handler(row, problem);
+}
 
 void TranscribeCorpus(const SpeechModel& model, std::span<const ManifestRow> rows,
                       const SearchOptions& search, const CorpusOptions& options,

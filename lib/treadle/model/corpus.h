@@ -15,6 +15,9 @@ namespace treadle {
 /// Hears of a row that cannot be used, and why.
 using BadRowHandler = std::function<void(const ManifestRow&, const std::string& problem)>;
 
+/// Calls the handler, or without one throws InvalidArgument.
+void ReportBadRow(const BadRowHandler& handler, const ManifestRow& row, const std::string& problem);
+
 struct CorpusOptions {
   /// The audio in one batch. The default is 120 on the CPU and 1200 on a GPU.
   std::optional<double> batch_seconds{};

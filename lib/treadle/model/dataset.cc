@@ -41,16 +41,6 @@ double CheckedSeconds(const ManifestRow& row, bool needs_text, const FrontEnd& f
   return seconds;
 }
 
-// Runs `work`, and names the row if that fails.
-template <class Work>
-auto ForRow(const ManifestRow& row, const Work& work) {
-  try {
-    return work();
-  } catch (const InvalidArgument& error) {
-    throw InvalidArgument(row.Blame(error.what()));
-  }
-}
-
 }  // namespace
 
 UsableRows::UsableRows(std::span<const ManifestRow> all, bool needs_text, const FrontEnd& front_end,
@@ -81,11 +71,18 @@ UsableRows::UsableRows(std::span<const ManifestRow> all, bool needs_text, const 
 }
 
 Dataset::Dataset(UsableRows usable, const SpeechModel& model, int64_t cache_bytes)
-    : usable_(std::move(usable)), model_(model), labels_(usable_.rows.size()) {
+    : usable_(std::move(usable)),
+      model_(model),
+      labels_(usable_.rows.size()),
+      problems_(labels_.size()) {
   const Vocabulary vocabulary = model.vocabulary();
   ParallelFor(size(), [&](int64_t index, int) {
     const ManifestRow& row = usable_.rows[index];
-    labels_[index] = ForRow(row, [&] { return model.Labels(row, vocabulary); });
+    try {
+      labels_[index] = model.Labels(row, vocabulary);
+    } catch (const InvalidArgument& error) {
+      throw InvalidArgument(row.Blame(error.what()));
+    }
   });
   const double bytes_per_second =
       4.0 * model.front_end.options().mels / model.front_end.frame_shift();
@@ -117,20 +114,33 @@ std::vector<std::vector<int>> Dataset::Epoch(double batch_seconds, uint64_t seed
   return batches;
 }
 
-Examples Dataset::Load(std::span<const int> batch) {
-  Examples examples;
-  std::vector<int> missing;
-  for (const int index : batch) {
-    examples.features.push_back(index < std::ssize(cache_) ? cache_[index] : Tensor{});
-    if (!examples.features.back().defined()) missing.push_back(std::ssize(examples.labels));
-    examples.labels.push_back(labels_[index]);
+Examples Dataset::Load(std::span<const int> batch, const BadRowHandler& on_bad_row) {
+  std::vector<Tensor> features(batch.size());
+  std::vector<size_t> missing;
+  for (size_t at = 0; at < batch.size(); ++at) {
+    if (batch[at] < std::ssize(cache_)) features[at] = cache_[batch[at]];
+    if (!features[at].defined() && problems_[batch[at]].empty()) missing.push_back(at);
   }
-  ParallelFor(std::ssize(missing), [&](int64_t at, int) {
-    const int index = batch[missing[at]];
-    const Tensor features = ForRow(row(index), [&] { return model_.Features(row(index)); });
-    examples.features[missing[at]] = features;
-    if (index < std::ssize(cache_)) cache_[index] = features;
+  ParallelFor(std::ssize(missing), [&](int64_t task, int) {
+    const int index = batch[missing[task]];
+    try {
+      features[missing[task]] = model_.Features(row(index));
+    } catch (const InvalidArgument& error) {
+      problems_[index] = error.what();
+    }
   });
+  for (const size_t at : missing) {
+    const int index = batch[at];
+    if (!problems_[index].empty()) ReportBadRow(on_bad_row, row(index), problems_[index]);
+    if (index < std::ssize(cache_)) cache_[index] = features[at];
+  }
+  Examples examples;
+  for (size_t at = 0; at < batch.size(); ++at) {
+    if (!features[at].defined()) continue;
+    examples.rows.push_back(batch[at]);
+    examples.features.push_back(std::move(features[at]));
+    examples.labels.push_back(labels_[batch[at]]);
+  }
   return examples;
 }
 

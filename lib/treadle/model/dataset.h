@@ -20,6 +20,7 @@ struct UsableRows {
 };
 
 struct Examples {
+  std::vector<int> rows;
   std::vector<Tensor> features;
   std::vector<std::vector<int>> labels;
 };
@@ -37,13 +38,16 @@ class Dataset {
 
   /// Every row once, in batches of like length. Their make-up and order depend on `seed`.
   std::vector<std::vector<int>> Epoch(double batch_seconds, uint64_t seed) const;
-  Examples Load(std::span<const int> batch);
+  /// Damage past a file's header shows only here. With a handler, which hears of it once, such a
+  /// row is left out; otherwise it throws InvalidArgument.
+  Examples Load(std::span<const int> batch, const BadRowHandler& on_bad_row);
 
  private:
   UsableRows usable_;
   const SpeechModel& model_;
   std::vector<std::vector<int>> labels_;
   std::vector<Tensor> cache_;  ///< For the first rows.
+  std::vector<std::string> problems_;
   int64_t cached_bytes_ = 0;
 };
 

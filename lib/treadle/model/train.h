@@ -30,7 +30,8 @@ struct TrainStatus {
 
 /// All are optional.
 struct TrainObserver {
-  /// With it, bad rows are left out. Without it, they throw InvalidArgument before the first step.
+  /// With it, bad rows are left out. Without it, they throw InvalidArgument: before the first
+  /// step, unless the damage lies past a file's header.
   BadRowHandler on_bad_row{};
   /// Hears once of each row that teaches nothing, because the topology allows it no path.
   std::function<void(const ManifestRow&)> on_no_path{};

@@ -59,10 +59,10 @@ Trainer::Trainer(const SpeechModel& model, Dataset& training, Dataset& validatio
 
 TrainStatus Trainer::Run() {
   if (observer_.on_start) observer_.on_start(status_);
-  std::optional<Batch> next;
+  std::optional<Examples> next;
   while (!Finished()) {
     const Clock::time_point start = Clock::now();
-    const Batch batch = next ? std::move(*next) : Read(status_.step);
+    const Examples batch = next ? std::move(*next) : Read(status_.step);
     const nn::Variable losses = Learn(batch);
     if (++status_.step < options_.steps) next = Read(status_.step);  // While a GPU works.
     Totals totals;
@@ -81,40 +81,43 @@ bool Trainer::Finished() const {
   return status_.step >= options_.steps || (options_.patience > 0 && stalled);
 }
 
-Trainer::Batch Trainer::Read(int64_t step) {
+Examples Trainer::Read(int64_t step) {
   while (step >= epoch_start_ + std::ssize(epoch_)) {
     epoch_start_ += std::ssize(epoch_);
     epoch_ = training_.Epoch(options_.batch_seconds, SeedFor(options_.seed, kBatches, epochs_++));
   }
   const Clock::time_point start = Clock::now();
-  const std::vector<int>& rows = epoch_[step - epoch_start_];
-  Batch batch = {rows, training_.Load(rows)};
+  Examples batch = training_.Load(epoch_[step - epoch_start_], observer_.on_bad_row);
   status_.reading_seconds += SecondsSince(start);
   return batch;
 }
 
-nn::Variable Trainer::Learn(const Batch& batch) {
-  const nn::Sequences features = PackFeatures(batch.examples.features);
+nn::Variable Trainer::Learn(const Examples& batch) {
+  if (batch.rows.empty()) {  // The step still counts, so that the schedule keeps to the history.
+    optimizer_.Step();
+    return {};
+  }
+  const nn::Sequences features = PackFeatures(batch.features);
   MaskFeatures(features, options_.spec_augment, SeedFor(options_.seed, kMasks, status_.step));
   nn::Tape tape(*model_.parameters, {true, static_cast<uint64_t>(options_.seed), status_.step});
-  nn::Variable losses =
-      model_.network->Losses(tape, loss_, ToDevice(tape, features), batch.examples.labels);
+  nn::Variable losses = model_.network->Losses(tape, loss_, ToDevice(tape, features), batch.labels);
   double labels = 0;
-  for (const std::vector<int>& transcript : batch.examples.labels) labels += Weight(transcript);
+  for (const std::vector<int>& transcript : batch.labels) labels += Weight(transcript);
   tape.Backward(losses, 1 / labels);
   optimizer_.Step();
   return losses;
 }
 
-void Trainer::Tally(const Dataset& data, const Batch& batch, const nn::Variable& losses,
+void Trainer::Tally(const Dataset& data, const Examples& batch, const nn::Variable& losses,
                     Totals& totals) {
+  if (batch.rows.empty()) return;
   for (size_t at = 0; const double loss : ToVector<double>(model_.backend(), losses.value)) {
     const ManifestRow& row = data.row(batch.rows[at]);
     Require<Error>(!std::isnan(loss), "the loss of {} is NaN at step {}; try a lower learning rate",
                    row.id, status_.step);
     if (std::isfinite(loss)) {
       totals.loss += loss;
-      totals.labels += Weight(batch.examples.labels[at]);
+      totals.labels += Weight(batch.labels[at]);
     } else if (pathless_.insert(&row).second && observer_.on_no_path) {
       observer_.on_no_path(row);
     }
@@ -127,8 +130,9 @@ Validation Trainer::Validate() {
   Totals totals;
   WordErrors errors;
   for (const auto& rows : validation_.Epoch(kLargerBatches * options_.batch_seconds, 0)) {
-    const Batch batch = {rows, validation_.Load(rows)};
-    const auto& [features, labels] = batch.examples;
+    const Examples batch = validation_.Load(rows, observer_.on_bad_row);
+    const auto& [usable, features, labels] = batch;
+    if (usable.empty()) continue;
     nn::Tape tape(*model_.parameters);
     Tally(validation_, batch,
           model_.network->Losses(tape, loss_, ToDevice(tape, PackFeatures(features)), labels),

@@ -18,11 +18,6 @@ class Trainer {
   TrainStatus Run();
 
  private:
-  struct Batch {
-    std::vector<int> rows;
-    Examples examples;
-  };
-
   /// Sums losses and labels over the rows that have a path.
   struct Totals {
     double loss = 0;
@@ -30,9 +25,10 @@ class Trainer {
     double mean() const;
   };
 
-  Batch Read(int64_t step);
-  nn::Variable Learn(const Batch& batch);
-  void Tally(const Dataset& data, const Batch& batch, const nn::Variable& losses, Totals& totals);
+  Examples Read(int64_t step);
+  nn::Variable Learn(const Examples& batch);
+  void Tally(const Dataset& data, const Examples& batch, const nn::Variable& losses,
+             Totals& totals);
   Validation Validate();
   void Checkpoint();
   bool Finished() const;
