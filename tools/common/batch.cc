@@ -108,17 +108,23 @@ bool HasBatch(const Arguments& arguments) {
   return !arguments.operands().empty() || arguments.Has("logits") || arguments.Has("encoder");
 }
 
+void RequireOtherFile(const Arguments& arguments, std::string_view output,
+                      const std::string& input) {
+  std::error_code missing;
+  Require<OptionError>(!std::filesystem::equivalent(input, arguments.Text(output), missing),
+                       "--{} would overwrite the input {}", output, input);
+}
+
 void RequireNoInput(const Arguments& arguments, std::string_view output) {
-  std::vector<std::string> inputs = arguments.operands();
+  for (const std::string& operand : arguments.operands())
+    RequireOtherFile(arguments, output, operand);
+  std::vector<std::string_view> flags = {"tokens",   "topology-file", "isymbols",
+                                         "osymbols", "manifest",      "text-file"};
   for (const Flag& flag : BatchFlags().flags) {
-    if (flag.value == "FILE" || flag.value == "FST")
-      inputs.push_back(arguments.Text(flag.name, ""));
+    if (flag.value == "FILE" || flag.value == "FST") flags.push_back(flag.name);
   }
-  for (const std::string& input : inputs) {
-    std::error_code missing;
-    Require<OptionError>(!std::filesystem::equivalent(input, arguments.Text(output), missing),
-                         "--{} would overwrite the input {}", output, input);
-  }
+  for (const std::string_view flag : flags)
+    RequireOtherFile(arguments, output, arguments.Text(flag, ""));
 }
 
 Batch LoadBatch(const Arguments& arguments, Backend& backend) {

@@ -25,7 +25,10 @@ FlagGroup BatchFlags();
 /// Whether an operand, --logits or --encoder was given.
 bool HasBatch(const Arguments& arguments);
 
-/// Throws OptionError if the file that the flag `output` names is one that the batch is read from.
+/// These throw OptionError if the file that the flag `output` names is `input`, or is an operand or
+/// the value of a flag that names an input.
+void RequireOtherFile(const Arguments& arguments, std::string_view output,
+                      const std::string& input);
 void RequireNoInput(const Arguments& arguments, std::string_view output);
 
 /// Reads the batch file that is the first operand, if there is one. A tensor's own flag overrides

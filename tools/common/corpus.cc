@@ -77,20 +77,16 @@ LossOptions StartingLoss(const Arguments& arguments, const LossOptions& own) {
   return other ? LossOptions{.blank = own.blank, .hat = own.hat} : own;
 }
 
-void RequireOtherFile(std::string_view flag, const Arguments& arguments,
-                      const std::vector<ManifestRow>& rows) {
-  const std::string output = arguments.Text(flag, "");
-  std::error_code missing;
-  if (!fs::is_regular_file(output, missing)) return;
-  const auto check = [&](const std::string& input) {
-    Require<OptionError>(!fs::equivalent(input, output, missing),
-                         "--{} would overwrite the input {}", flag, input);
-  };
-  for (const char* input : {"manifest", "text-file"}) check(arguments.Text(input, ""));
-  for (const ManifestRow& row : rows) check(row.audio.path);
+void ProtectInputs(const Arguments& arguments, std::string_view output,
+                   const std::vector<ManifestRow>& rows) {
+  if (std::error_code missing; !fs::is_regular_file(arguments.Text(output, ""), missing)) return;
+  RequireNoInput(arguments, output);
+  for (const ManifestRow& row : rows) RequireOtherFile(arguments, output, row.audio.path);
   for (const auto& file : fs::directory_iterator(arguments.Text("model"))) {
     const fs::path ending = file.path().extension();
-    if (ending == ".json" || ending == ".safetensors" || ending == ".model") check(file.path());
+    if (ending == ".json" || ending == ".safetensors" || ending == ".model") {
+      RequireOtherFile(arguments, output, file.path());
+    }
   }
 }
 
@@ -123,7 +119,7 @@ Corpus::Corpus(const Arguments& arguments)
   model_ = LoadModel(*backend_, arguments.Text("model"), ReadModelOptions(arguments));
   model_.SetLoss(ReadLossOptions(arguments, StartingLoss(arguments, model_.loss)));
   if (tokens_.empty() && model_.tokenizer) tokens_ = model_.tokenizer->tokens();
-  for (const char* flag : {"output", "report"}) RequireOtherFile(flag, arguments, rows_);
+  for (const char* flag : {"output", "report"}) ProtectInputs(arguments, flag, rows_);
   const auto place = [&](const char* flag) {
     return fs::weakly_canonical(fs::absolute(arguments.Text(flag, "-")));
   };

@@ -31,12 +31,6 @@ std::optional<double> ReadFrameShift(const Arguments& arguments) {
 std::string ReadOutputPath(const Arguments& arguments) {
   if (!arguments.Has("output")) return "-";
   RequireNoInput(arguments, "output");
-  for (const char* flag : {"tokens", "topology-file"}) {
-    std::error_code missing;
-    Require<OptionError>(
-        !std::filesystem::equivalent(arguments.Text(flag, ""), arguments.Text("output"), missing),
-        "--output would overwrite the input {}", arguments.Text(flag, ""));
-  }
   return arguments.Text("output");
 }
 

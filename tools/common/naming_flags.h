@@ -14,7 +14,7 @@ FlagGroup NamingFlags();
 TokenTable ReadTokens(const Arguments& arguments);
 std::optional<double> ReadFrameShift(const Arguments& arguments);
 
-/// --output, or "-". Throws OptionError if it is the batch or the token table.
+/// --output, or "-". Throws OptionError if it is an input.
 std::string ReadOutputPath(const Arguments& arguments);
 
 /// --format, or else the extension of --output in lower case. It may be empty.
