@@ -101,8 +101,11 @@ std::string FromModel(std::string_view subject, const Arguments& arguments,
   BatchSelection selection{.view = ParseBatchView(subject)};
   for (const ManifestRow& row : rows) selection.ids.push_back(row.id);
   const nn::JointBatch batch = PrepareBatch(model, rows);
-  return DrawBatch(model.backend(), Loss(model.loss), batch.joint(), batch.transcripts(), selection,
-                   picture);
+  const Loss loss(model.loss);
+  Transcripts transcripts = batch.transcripts();
+  const auto band = subject == "heatmap" ? BandIfLong(model, loss, batch) : std::nullopt;
+  if (band) transcripts.band = band->view();
+  return DrawBatch(model.backend(), loss, batch.joint(), transcripts, selection, picture);
 }
 
 std::string Picture(std::string_view subject, const Arguments& arguments,

@@ -133,6 +133,39 @@ TEST_F(Tones, ALongTranscriptOfSomethingElseGetsAPathWithNoConfidence) {
   EXPECT_GT(review.misfit, 1);
 }
 
+TEST_F(Tones, WindowsChangeNothingInATrainedEncoder) {
+  const std::vector<Tensor> features = {model_.Features(Row(RandomWords(1, 700), "")),
+                                        model_.Features(Row("abc", ""))};
+  const auto encode = [&](bool training) {  // A tape that trains takes sequences whole.
+    nn::Tape tape(*model_.parameters, {.training = training});
+    const nn::Sequences x = model_.network->Encode(tape, ToDevice(tape, PackFeatures(features)));
+    return ToVector<double>(*backend_, x.rows.value);
+  };
+  EXPECT_TRUE(Near(encode(false), encode(true), 1e-5));
+}
+
+TEST_F(Tones, ALongHeatMapIsDrawnInABandThatKeepsTheLoss) {
+  const std::string said = RandomWords(1, 560);
+  WriteAudio(folder_.Path("x.wav"), Tune(said), 16000);
+  const ManifestRow row = {.audio = {folder_.Path("x.wav")}, .text = Spaced(said)};
+  const nn::JointBatch batch = PrepareBatch(model_, {&row, 1});
+  const Loss loss(model_.loss);
+  EXPECT_LT(BandIfLong(model_, loss, batch).value_or(OwnedBand{.width = 1000}).width, 100);
+  const Alignment whole = loss.Align(*backend_, batch.joint(), batch.transcripts())[0];
+  EXPECT_PRED2(Contains, Run(fmt::format("draw heatmap --audio x.wav --text '{}'", *row.text)).out,
+               fmt::format("loss {:.2f}, best path's cost {:.2f}", whole.loss, whole.cost));
+}
+
+TEST_F(Tones, ALongRowIsNotPaddedWithManyShortOnes) {
+  const std::vector<float> brief = Tune("a");
+  std::vector<ManifestRow> rows(20, {.text = "a", .samples = brief});
+  rows.push_back(Row(RandomWords(1, 100), "a"));
+  std::vector<int64_t> batches;
+  ScoreCorpus(model_, rows, {.on_progress = [&](int64_t count) { batches.push_back(count); }},
+              [](const ManifestRow&, double) {});
+  EXPECT_EQ(batches, std::vector<int64_t>({20, 1}));
+}
+
 TEST_F(Tones, TheReportRanksRowsAndNamesSuspects) {
   WriteCorpus();
   const Finished outcome = Run("align --manifest m.jsonl --report r.tsv");

@@ -114,27 +114,30 @@ class BatchPainter {
     std::vector<HeatMap> maps;
     for (int64_t b = first_; b < end; ++b) {
       const TensorView labels = transcripts_.targets.Slice(0, b, b + 1).Slice(1, 0, labels_[b]);
-      maps.emplace_back(IdOf(b), frames_[b], ToVector<int32_t>(backend_, labels),
-                        std::move(best[b]));
-      const TensorView& begins = transcripts_.band.begin;
-      Fill(maps.back(), ToHost(backend_, occupancies.Slice(0, b, b + 1), DType::kFloat32),
-           begins.defined() ? ToVector<int>(backend_, begins.Slice(0, b, b + 1))
-                            : std::vector<int>(frames_[b]));
+      std::vector<int> begins;
+      if (const TensorView& band = transcripts_.band.begin; band.defined()) {
+        begins = ToVector<int>(backend_, band.Slice(0, b, b + 1));
+      }
+      begins.resize(frames_[b]);
+      const int64_t width =
+          transcripts_.band.begin.defined() ? occupancies.shape[2] : labels_[b] + 1;
+      maps.emplace_back(IdOf(b), ToVector<int32_t>(backend_, labels), std::move(best[b]),
+                        std::move(begins), static_cast<int>(width));
+      Fill(maps.back(), ToHost(backend_, occupancies.Slice(0, b, b + 1), DType::kFloat32));
     }
     return maps;
   }
 
-  // `occupancies` is [1, T, W, steps], and its frame t starts at position `begins[t]`.
-  void Fill(HeatMap& map, const Tensor& occupancies, const std::vector<int>& begins) const {
+  // `occupancies` is [1, T, W, steps].
+  void Fill(HeatMap& map, const Tensor& occupancies) const {
     const int64_t width = occupancies.shape[2];
     for (int64_t index = 0; const Step& step : loss_.topology().steps) {
       const float* const values = occupancies.as<float>() + index++;
       if (step.frames == 0 && step.advance == 0) continue;  // It stays in its cell.
       const bool emits = step.emits();
-      for (int64_t t = 0; t < map.frames; ++t) {
-        const int64_t end = std::min<int64_t>(map.positions(), begins[t] + width);
-        for (int u = std::max(begins[t], 0); u < end; ++u) {
-          map.Add(t, u, values[(t * width + u - begins[t]) * occupancies.shape[3]], emits);
+      for (int64_t t = 0; t < map.frames(); ++t) {
+        for (int u = map.Begin(t); u < map.End(t); ++u) {
+          map.Add(t, u, values[(t * width + u - map.begins[t]) * occupancies.shape[3]], emits);
         }
       }
     }

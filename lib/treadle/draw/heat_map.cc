@@ -7,6 +7,7 @@
 #include "treadle/draw/cells.h"
 #include "treadle/draw/plot.h"
 #include "treadle/draw/render.h"
+#include "treadle/kernels/math.h"
 
 namespace treadle {
 namespace {
@@ -28,27 +29,38 @@ std::vector<Series> PathSeries(const Alignment& best) {
   return series;
 }
 
+// A picture has fewer pixels than this along either axis.
+constexpr int kMaxPixels = 1024;
+
+// A long lattice is pooled in blocks of cells, so that no matrix of its full size is made.
 std::string HeatMapSvg(const HeatMap& map, const PictureOptions& options) {
+  const int across = std::max(1, map.frames() / kMaxPixels);
+  const int up = std::max(1, map.positions() / kMaxPixels);
   MatrixPlot plot{.title = options.title.empty() ? map.id : options.title,
                   .subtitle = Summary(map),
-                  .rows = map.positions(),
-                  .columns = map.frames,
-                  .values = std::vector<float>(map.visits.size()),
+                  .rows = CeilDiv(map.positions(), up),
+                  .columns = CeilDiv(map.frames(), across),
                   .x = {.title = options.frame_shift ? "seconds" : "frame",
-                        .step = options.frame_shift.value_or(1)},
-                  .y = {.title = "position"},
+                        .step = options.frame_shift.value_or(1) * across},
+                  .y = {.title = "position", .step = static_cast<double>(up)},
                   .value_title = "occupancy",
                   .low = 1e-4,
                   .high = 1,
                   .log = true,
                   .overlays = PathSeries(map.best)};
-  for (int64_t t = 0; t < map.frames; ++t) {
-    for (int64_t u = 0; u < plot.rows; ++u) {
-      const float value = map.visits[t * plot.rows + u];
-      if (value > 0) plot.values[u * map.frames + t] = value;
+  plot.values.resize(int64_t{plot.rows} * plot.columns);
+  for (int t = 0; t < map.frames(); ++t) {
+    for (int u = map.Begin(t); u < map.End(t); ++u) {
+      const float value = map.visits[map.Index(t, u)];
+      if (!(value > plot.low)) continue;
+      float& block = plot.values[u / up * plot.columns + t / across];
+      block = std::max(block, value);
     }
   }
-  if (!options.tokens.empty()) {
+  for (Series& line : plot.overlays) {
+    for (Point& at : line.points) at = {(at.x + 0.5) / across - 0.5, (at.y + 0.5) / up - 0.5};
+  }
+  if (!options.tokens.empty() && up == 1) {
     plot.y.labels = {""};
     for (const int label : map.labels) plot.y.labels.push_back(TokenName(options.tokens, label));
   }
@@ -57,16 +69,18 @@ std::string HeatMapSvg(const HeatMap& map, const PictureOptions& options) {
 
 }  // namespace
 
-HeatMap::HeatMap(std::string id, int frames, std::vector<int32_t> labels, Alignment best)
+HeatMap::HeatMap(std::string id, std::vector<int32_t> labels, Alignment best,
+                 std::vector<int> begins, int width)
     : id(std::move(id)),
-      frames(frames),
       labels(std::move(labels)),
       best(std::move(best)),
-      visits(int64_t{frames} * positions()),
+      begins(std::move(begins)),
+      width(width),
+      visits(int64_t{frames()} * width),
       emissions(visits.size()) {}
 
 std::string Summary(const HeatMap& map) {
-  const std::string size = fmt::format("T = {}, U = {}", map.frames, map.labels.size());
+  const std::string size = fmt::format("T = {}, U = {}", map.frames(), map.labels.size());
   if (std::isnan(map.best.loss)) return size + ", the scores are NaN";
   if (map.best.arcs.empty()) return size + ", no path";
   return fmt::format("{}, loss {:.2f}, best path's cost {:.2f}", size, map.best.loss,

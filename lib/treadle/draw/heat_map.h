@@ -1,6 +1,7 @@
 // A lattice reduced to two numbers per cell, and the pictures of that. Not installed.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -13,20 +14,28 @@
 namespace treadle {
 
 struct HeatMap {
-  HeatMap(std::string id, int frames, std::vector<int32_t> labels, Alignment best);
+  /// Frame t has `width` cells, from the position `begins[t]` on.
+  HeatMap(std::string id, std::vector<int32_t> labels, Alignment best, std::vector<int> begins,
+          int width);
 
+  int frames() const { return static_cast<int>(begins.size()); }
   int positions() const { return static_cast<int>(labels.size()) + 1; }
+  /// The positions that frame t has, and where a cell's values are.
+  int Begin(int64_t t) const { return std::max(begins[t], 0); }
+  int End(int64_t t) const { return std::min(begins[t] + width, positions()); }
+  int64_t Index(int64_t t, int u) const { return t * width + u - begins[t]; }
   /// Counts an arc, or all of one step's, that leaves cell (t, u).
   void Add(int64_t t, int u, float occupancy, bool emitting) {
-    visits[t * positions() + u] += occupancy;
-    if (emitting) emissions[t * positions() + u] += occupancy;
+    visits[Index(t, u)] += occupancy;
+    if (emitting) emissions[Index(t, u)] += occupancy;
   }
 
   std::string id;
-  int frames;
   std::vector<int32_t> labels;
   Alignment best;
-  std::vector<float> visits;     ///< [T, U + 1]: the probability that a path leaves the cell,
+  std::vector<int> begins;
+  int width;
+  std::vector<float> visits;     ///< The probability that a path leaves the cell,
   std::vector<float> emissions;  ///< and that it does so by emitting the next label.
 };
 

@@ -4,7 +4,8 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <boost/beast/core/detail/base64.hpp>
+#include <boost/archive/iterators/base64_from_binary.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
 #include <cmath>
 
 #include "treadle/base/check.h"
@@ -40,9 +41,9 @@ std::string DeflatedBase64(const std::vector<uint16_t>& codes) {
   const int status =
       compress2(deflated.data(), &size, reinterpret_cast<const Bytef*>(codes.data()), bytes, 2);
   Require<Error>(status == Z_OK, "cannot compress a heat map: {}", zError(status));
-  std::string text(boost::beast::detail::base64::encoded_size(size), '=');
-  boost::beast::detail::base64::encode(text.data(), deflated.data(), size);
-  return text;
+  namespace iterators = boost::archive::iterators;
+  using Base64 = iterators::base64_from_binary<iterators::transform_width<const Bytef*, 6, 8>>;
+  return {Base64(deflated.data()), Base64(deflated.data() + size)};  // atob() needs no padding.
 }
 
 // Each frame keeps the positions from its first to its last visible cell. "cells" has their visits,
@@ -52,10 +53,10 @@ std::string CellFields(const HeatMap& map) {
   std::vector<int> counts;
   std::vector<uint16_t> codes;
   std::vector<uint16_t> emissions;
-  for (int64_t t = 0; t < map.frames; ++t) {
-    const int64_t row = t * map.positions();
-    int first = 0;
-    int end = map.positions();
+  for (int64_t t = 0; t < map.frames(); ++t) {
+    const int64_t row = map.Index(t, 0);
+    int first = map.Begin(t);
+    int end = std::max(first, map.End(t));
     while (first < end && !(map.visits[row + first] >= kLeast)) ++first;
     while (first < end && !(map.visits[row + end - 1] >= kLeast)) --end;
     firsts.push_back(first);

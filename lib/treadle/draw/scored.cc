@@ -59,10 +59,10 @@ HeatMap HeatMapOf(Backend& backend, std::string id, const Graph& lattice, GraphN
           id);
   AddScores(backend, lattice, notes);
   const double loss = -ToVector<double>(backend, ScoreGraphs(backend, {&lattice, 1}).totals)[0];
-  HeatMap map(std::move(id), cells->frames, std::vector<int32_t>(cells->positions - 1, -1),
-              {.loss = loss});
+  HeatMap map(std::move(id), std::vector<int32_t>(cells->positions - 1, -1), {.loss = loss},
+              std::vector<int>(cells->frames), cells->positions);
   const auto leaves_cell = [&](const AlignedArc& arc) {
-    return arc.frame < map.frames && (arc.frames > 0 || arc.advances);
+    return arc.frame < map.frames() && (arc.frames > 0 || arc.advances);
   };
   for (size_t index = 0; index < lattice.arcs.size(); ++index) {
     const AlignedArc arc = Described(lattice.arcs[index], notes, *cells);

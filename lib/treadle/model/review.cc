@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
-#include <unordered_map>
 
-#include "treadle/base/text.h"
-#include "treadle/io/segments.h"
-#include "treadle/io/words.h"
+#include "treadle/base/check.h"
 #include "treadle/model/pieces.h"
 #include "treadle/model/search_space.h"
+#include "treadle/model/word_matches.h"
 #include "treadle/nn/ops.h"
 
 namespace treadle {
@@ -18,106 +16,9 @@ namespace {
 // Past either of these a lattice goes in pieces: its cells, and its joint's multiply-adds.
 constexpr double kWholeCells = 0x1p22;
 constexpr double kWholeWork = 0x1p42;
-constexpr int kStretch = 512;       // Frames of a long utterance that are searched together.
-constexpr int kRun = 5;             // Words in a row that must be heard as written, for an anchor.
+constexpr int kStretch = 512;  // Frames of a long utterance that are searched together.
+constexpr double kBandSeconds = 2;
 constexpr double kSuspectCost = 5;  // About one chance in 150.
-constexpr int kMaxRoom = 64;        // Words on each side of a long fault that are no anchors.
-constexpr double kSameTime = 0.5;   // Seconds.
-
-// A word or a run of words. One that is heard at another time than it is aligned at is another.
-struct Key {
-  uint64_t id = 0;
-  double seconds = 0;
-
-  bool operator==(const Key& other) const {
-    return id == other.id && std::abs(seconds - other.seconds) <= kSameTime;
-  }
-};
-
-using Keys = std::span<const Key>;
-using Matches = std::vector<std::pair<int, int>>;
-
-// For each n, the longest common subsequence's length for all of `a` and the first n of `b`.
-template <class Iterator>
-std::vector<int> CommonLengths(Iterator a, Iterator a_end, Iterator b, size_t size) {
-  std::vector<int> lengths(size + 1);
-  for (std::vector<int> next = lengths; a != a_end; ++a, lengths.swap(next)) {
-    for (size_t n = 0; n < size; ++n) {
-      next[n + 1] = std::max({next[n], lengths[n + 1], lengths[n] + (*a == b[n] ? 1 : 0)});
-    }
-  }
-  return lengths;
-}
-
-// A longest common subsequence as pairs of indices, by Hirschberg's method, in linear memory.
-void Match(Keys a, Keys b, std::pair<int, int> at, Matches& matches) {  // NOLINT(misc-no-recursion)
-  for (; !a.empty() && !b.empty() && a[0] == b[0]; a = a.subspan(1), b = b.subspan(1)) {
-    matches.emplace_back(at.first++, at.second++);
-  }
-  if (a.empty() || b.empty()) return;
-  if (a.size() == 1) {
-    const auto found = std::ranges::find(b, a[0]);
-    if (found != b.end()) matches.emplace_back(at.first, at.second + (found - b.begin()));
-    return;
-  }
-  const int half = static_cast<int>(a.size() / 2);
-  const auto front = CommonLengths(a.begin(), a.begin() + half, b.begin(), b.size());
-  const auto back = CommonLengths(a.rbegin(), a.rend() - half, b.rbegin(), b.size());
-  int cut = 0;
-  for (int n = 1; n <= std::ssize(b); ++n) {
-    if (front[n] + back[b.size() - n] > front[cut] + back[b.size() - cut]) cut = n;
-  }
-  Match(a.first(half), b.first(cut), at, matches);
-  Match(a.subspan(half), b.subspan(cut), {at.first + half, at.second + cut}, matches);
-}
-
-// Where one side has n words more than the other, the best path may stray about n words from what
-// was heard. So the matches that near are dropped. `ends` has the sides' sizes.
-Matches AwayFromFaults(const Matches& matches, std::pair<int, int> ends) {
-  const int size = static_cast<int>(matches.size());
-  std::vector<bool> dropped(size);
-  for (int at = 0; at <= size; ++at) {
-    const auto [i, j] = at > 0 ? matches[at - 1] : std::pair(0, 0);
-    const auto [next_i, next_j] = at < size ? matches[at] : ends;
-    const int room = std::min(std::abs(next_i - i - (next_j - j)), kMaxRoom);
-    for (int m = at - 1; m >= 0 && i - matches[m].first < room; --m) dropped[m] = true;
-    for (int m = at; m < size && matches[m].first - next_i < room; ++m) dropped[m] = true;
-  }
-  Matches kept;
-  for (int at = 0; at < size; ++at) {
-    if (!dropped[at]) kept.push_back(matches[at]);
-  }
-  return kept;
-}
-
-// Words as they are compared. One that is written "ill-disposed" comes twice.
-struct Words {
-  std::vector<Segment> segments;
-  std::vector<Key> keys;
-
-  int size() const { return static_cast<int>(keys.size()); }
-
-  // A key for each run of words, so that common words do not match by chance.
-  std::vector<Key> Runs() const {
-    std::vector<Key> runs(std::max(0, size() + 1 - kRun));
-    for (size_t first = 0; first < runs.size(); ++first) {
-      for (int i = 0; i < kRun; ++i)
-        runs[first].id = runs[first].id * 0x9E3779B97F4A7C15 + keys[first + i].id;
-    }
-    return runs;
-  }
-
-  Segment Joined(int first, int end) const {
-    if (first == end) return {};
-    Segment all = segments[first];
-    for (int index = first + 1; index < end; ++index) {
-      const Segment& word = segments[index];
-      if (word.position != segments[index - 1].position) all.text += " " + word.text;
-      all.frames = std::max(all.frames, word.frame + word.frames - all.frame);
-    }
-    return all;
-  }
-};
 
 // A batch, with what the model hears in it.
 class Reviewer {
@@ -126,7 +27,7 @@ class Reviewer {
       : model_(model),
         loss_(loss),
         batch_(batch),
-        segmenter_(model.tokenizer ? model.tokenizer->tokens() : TokenTable()),
+        reader_(model),
         tape_(*model.parameters),
         space_(model, Stretches()) {
     if (!SuitsGreedySearch(space_)) return;
@@ -160,10 +61,9 @@ class Reviewer {
   Review Judge(int b, Alignment alignment) {
     Review review = {std::move(alignment)};
     if (!std::isfinite(review.alignment.cost)) return review;
-    const Words written = WordsOf(review.alignment);
-    const Words heard = WordsOf(heard_[b]);
-    Matches matches;
-    Match(written.keys, heard.keys, {}, matches);
+    const Words written = reader_.Read(review.alignment);
+    const Words heard = reader_.Read(heard_[b]);
+    Matches matches = MatchWords(written, heard);
     matches.emplace_back(written.size(), heard.size());
     for (int i = 0, j = 0; const auto& [end_i, end_j] : matches) {
       if (end_i > i || end_j > j) {
@@ -220,38 +120,13 @@ class Reviewer {
             packing};
   }
 
-  // Without a tokenizer each label is a word.
-  Words WordsOf(const Alignment& path) {
-    const Segments cut = segmenter_.Cut(path);
-    Words words;
-    for (const Segment& segment : model_.tokenizer ? cut.words : cut.tokens) {
-      const std::string plain = WithoutCaseAndPunctuation(segment.text);
-      for (const std::string_view part : Split(plain)) {
-        words.segments.push_back(segment);
-        words.keys.push_back({keys_.try_emplace(std::string(part), keys_.size()).first->second,
-                              segment.frame * model_.frame_shift()});
-      }
-    }
-    return words;
-  }
-
   std::vector<Anchor> Anchors(int b) {
     Alignment transcript;
     const int32_t* labels = batch_.targets.Select(0, b).as<int32_t>();
     for (int u = 0; u < batch_.target_lengths.as<int32_t>()[b]; ++u) {
       transcript.arcs.push_back(Emission(labels[u], 0));
     }
-    const Words written = WordsOf(transcript);
-    const Words heard = WordsOf(heard_[b]);
-    Matches matches;
-    Match(written.Runs(), heard.Runs(), {}, matches);
-    std::vector<Anchor> anchors;
-    for (const auto& [i, j] :
-         AwayFromFaults(matches, {written.size() - kRun, heard.size() - kRun})) {
-      anchors.push_back(
-          {heard.segments[j + kRun / 2].frame, written.segments[i + kRun / 2].position});
-    }
-    return anchors;
+    return FindAnchors(reader_.Read(transcript), reader_.Read(heard_[b]));
   }
 
   // An arc that skips a label or a frame is suspect whatever its penalty.
@@ -292,11 +167,10 @@ class Reviewer {
   const SpeechModel& model_;
   const Loss& loss_;
   const nn::JointBatch& batch_;
-  Segmenter segmenter_;
+  WordReader reader_;
   nn::Tape tape_;
   std::vector<std::pair<int, int>> starts_;  // Each stretch's utterance and first frame.
   std::vector<Alignment> heard_;
-  std::unordered_map<std::string, uint64_t> keys_;
   SearchSpace space_;
 };
 
@@ -319,6 +193,24 @@ std::vector<double> ScoreBatch(const SpeechModel& model, const Loss& loss,
   for (const Alignment& alignment : AlignBatch(model, loss, batch))
     losses.push_back(alignment.loss);
   return losses;
+}
+
+std::optional<OwnedBand> BandIfLong(const SpeechModel& model, const Loss& loss,
+                                    const nn::JointBatch& batch) {
+  if (!Reviewer::IsLong(batch)) return std::nullopt;
+  const Shape& shape = batch.targets.shape;
+  std::vector<int32_t> frames(shape.elements());
+  for (int64_t b = 0; const Alignment& path : AlignBatch(model, loss, batch)) {
+    Require(std::isfinite(path.cost), "utterance {} has no path to draw its long lattice around",
+            b);
+    for (const AlignedArc& arc : path.arcs) {
+      if (arc.advances) frames[b * shape[1] + arc.position] = arc.frame;
+    }
+    ++b;
+  }
+  const auto reach = static_cast<int>(std::ceil(kBandSeconds / model.frame_shift()));
+  return AlignmentBand(model.backend(), ViewOf(frames.data(), shape), batch.transcripts(),
+                       batch.encoder.value.shape[1], reach, reach);
 }
 
 std::vector<Review> ReviewBatch(const SpeechModel& model, const Loss& loss,

@@ -1,9 +1,11 @@
 // Holding transcripts against what a model hears: how well they fit, and where they do not.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "treadle/loss/bands.h"
 #include "treadle/model/speech_model.h"
 
 namespace treadle {
@@ -33,6 +35,11 @@ TREADLE_API std::vector<Alignment> AlignBatch(const SpeechModel& model, const Lo
 /// Each utterance's loss, at any length.
 TREADLE_API std::vector<double> ScoreBatch(const SpeechModel& model, const Loss& loss,
                                            const nn::JointBatch& batch);
+
+/// If AlignBatch() would go in pieces, a band that reaches 2 s to either side of the paths that it
+/// finds. Within it, DrawBatch() takes time and memory linear in the length.
+TREADLE_API std::optional<OwnedBand> BandIfLong(const SpeechModel& model, const Loss& loss,
+                                                const nn::JointBatch& batch);
 
 /// AlignBatch(), and the suspects. Case and punctuation make no word a suspect.
 TREADLE_API std::vector<Review> ReviewBatch(const SpeechModel& model, const Loss& loss,
