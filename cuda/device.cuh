@@ -132,6 +132,14 @@ __device__ T WarpMax(T value, int lanes = kWarp) {
   return value;
 }
 
+/// The whole warp calls `body(lane)` for each lane, in order, that passes true.
+template <class Body>
+__device__ void ForEachLane(bool chosen, const Body& body) {
+  for (unsigned lanes = __ballot_sync(kAllLanes, chosen); lanes != 0; lanes &= lanes - 1) {
+    body(__ffs(static_cast<int>(lanes)) - 1);
+  }
+}
+
 /// The first index below `count` where `holds`, which never turns false again, is true; or `count`.
 template <class Index, class Predicate>
 __device__ Index FirstWhere(Index count, const Predicate& holds) {

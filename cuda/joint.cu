@@ -38,7 +38,8 @@ __global__ void __launch_bounds__(kThreads)
   if (Lane() == 0) first[frame + 1] = count;
 }
 
-// The tile's frames are found by bisection, and the warps share them.
+// A warp's frames lie a grid apart, so that the tile's, which are consecutive, go to different
+// warps. Its lanes look for them side by side.
 __global__ void __launch_bounds__(kThreads)
     ListRowsKernel(const __grid_constant__ Cells cells, const float* cutoffs, const int64_t* first,
                    Span utterances, int64_t offset, int64_t* list, int64_t size) {
@@ -49,13 +50,16 @@ __global__ void __launch_bounds__(kThreads)
        i += ThreadsInGrid()) {
     list[i] = -1;
   }
-  const int64_t before =
-      FirstWhere(end - begin, [&](int64_t i) { return first[begin + i + 1] > offset; });
-  for (int64_t frame = begin + before + ThreadInGrid() / kWarp;
-       frame < end && first[frame] - offset < size; frame += ThreadsInGrid() / kWarp) {
-    const int64_t start = first[frame] - offset;
-    ForEachSelected(cells, cutoffs, frame, [&](Cell cell, int rank) {
-      if (start + rank >= 0 && start + rank < size) list[start + rank] = cells.IndexOf(cell);
+  const int64_t warps = ThreadsInGrid() / kWarp;
+  for (int64_t base = begin + ThreadInGrid() / kWarp; base < end; base += kWarp * warps) {
+    const int64_t tried = base + Lane() * warps;
+    const bool inside = tried < end && first[tried + 1] > offset && first[tried] - offset < size;
+    ForEachLane(inside, [&](int lane) {
+      const int64_t frame = base + lane * warps;
+      const int64_t start = first[frame] - offset;
+      ForEachSelected(cells, cutoffs, frame, [&](Cell cell, int rank) {
+        if (start + rank >= 0 && start + rank < size) list[start + rank] = cells.IndexOf(cell);
+      });
     });
   }
 }
@@ -106,7 +110,7 @@ JointTiling CudaJoint::Tiling(DType dtype, int hidden, int outputs) const {
   return {.product = dtype,
           .sums = dtype == DType::kFloat64 ? dtype : DType::kFloat32,
           .logits = dtype,
-          .rows = Tuning("TREADLE_CUDA_TILE_ROWS", waves * wave, 1, 1 << 24),
+          .rows = Tuning("TREADLE_CUDA_TILE_ROWS", waves * wave, 1, 1 << 20),
           .row_multiple = 16,
           .pitch_multiple = 8,
           .output_multiple = 8,
@@ -124,7 +128,7 @@ void CudaJoint::ListRows(const Cells& cells, const float* cutoffs, const int64_t
                          Span utterances, int64_t offset, std::span<int64_t> list) {
   const int64_t frames = int64_t{utterances.size()} * cells.frames;
   const unsigned blocks =
-      std::min(BlocksFor(frames, kThreads / kWarp), 2U * stream_.gpu().multiprocessors);
+      std::min(BlocksFor(frames, kThreads / kWarp), 4U * stream_.gpu().multiprocessors);
   Launch(stream_, ListRowsKernel, {blocks, kThreads}, cells, cutoffs, first, utterances, offset,
          list.data(), static_cast<int64_t>(list.size()));
 }

@@ -48,7 +48,9 @@ struct RowSharing {
     lanes = across ? 1 : static_cast<int>(std::bit_ceil(std::min<uint64_t>(loads, kWarp)));
     lanes = std::bit_floor<unsigned>(Tuning("TREADLE_CUDA_ROW_LANES", lanes, 1, kWarp));
     // Larger batches spread the scalar work better, and smaller ones leave a shorter tail.
-    const int64_t fair = std::clamp<int64_t>(rows / (256 * gpu.multiprocessors), 1, 16);
+    // A row's scalar work is more instructions than 2 KiB of logits are, so even a tile of the
+    // joint, with a few hundred rows per multiprocessor, must share it out.
+    const int64_t fair = std::clamp<int64_t>(rows / (64 * gpu.multiprocessors), 1, 16);
     batch = Tuning("TREADLE_CUDA_ROW_BATCH", static_cast<int>(fair), 1, kWarp);
     batch = CeilDiv(batch, groups()) * groups();
   }
