@@ -42,11 +42,8 @@ class PoolAllocator final : public Allocator {
 
   // Errors are dropped: at exit the runtime may be gone, and a fault shows again in the next call.
   void Free(void* block, size_t /*bytes*/) noexcept override {
-    int current = gpu_.index;
-    cudaGetDevice(&current);
-    if (current != gpu_.index) cudaSetDevice(gpu_.index);
+    const DeviceGuard guard(gpu_.index, std::nothrow);
     Release(block);
-    if (current != gpu_.index) cudaSetDevice(current);
     cudaGetLastError();  // Or CUB would report it as its own.
   }
 

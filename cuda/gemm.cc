@@ -1,15 +1,16 @@
 #include "cuda/gemm.h"
 
 #include <cublasLt.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 #include <optional>
 
+#include "cuda/column_sums.h"
+#include "cuda/library.h"
 #include "cuda/transfer.h"
-#include "treadle/base/check.h"
+#include "cuda/tuning.h"
 
 namespace treadle::cuda {
 namespace {
@@ -17,34 +18,27 @@ namespace {
 constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20;  // What NVIDIA recommends for Hopper.
 constexpr uint32_t kFullAlignment = 256;
 
-// A copy that the process already has, such as PyTorch's, comes first.
-void* OpenLibrary() {
-  for (const int mode : {RTLD_LAZY | RTLD_NOLOAD, RTLD_LAZY}) {
-    for (const char* name : {TREADLE_CUBLASLT_NAMES}) {
-      if (void* library = dlopen(name, mode)) return library;
-    }
-  }
-  Fail<Error>("matrix products on the GPU need cuBLASLt, which cannot be loaded: {}", dlerror());
+// cuBLASLt's kernels put the batch, and in some versions the result's rows, on a grid's short axes.
+constexpr int64_t kMaxBatch = 65535;
+constexpr int64_t kMaxRows = 1 << 20;
+
+const Library& CublasLt() {
+  static const Library kLibrary("cuBLASLt", "matrix products on the GPU", {TREADLE_CUBLASLT_NAMES});
+  return kLibrary;
 }
 
-void* Find(const char* name) {
-  static void* const kLibrary = OpenLibrary();
-  void* function = dlsym(kLibrary, name);
-  Require<Error>(function != nullptr, "cuBLASLt has no {}; it must be version 12 or later", name);
-  return function;
-}
-
-// The library's function of that name, looked up once.
-#define TREADLE_LT(name)                                                            \
-  ([] {                                                                             \
-    static const auto kFunction = reinterpret_cast<decltype(&(name))>(Find(#name)); \
-    return kFunction;                                                               \
-  }())
+#define TREADLE_LT(name) TREADLE_FUNCTION_OF(CublasLt, name)
 
 void CheckLt(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) {
     Fail<Error>("cuBLASLt failed: {}", TREADLE_LT(cublasLtGetStatusString)(status));
   }
+}
+
+// The product itself may refuse a kernel that the heuristic has offered.
+bool Supported(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) CheckLt(status);
+  return status == CUBLAS_STATUS_SUCCESS;
 }
 
 // For the current device.
@@ -53,10 +47,7 @@ cublasLtHandle_t HandleFor(int device) {
   static std::map<int, cublasLtHandle_t> handles;
   const std::lock_guard lock(mutex);
   cublasLtHandle_t& handle = handles[device];
-  if (handle == nullptr) {
-    const RelaxedCapture relaxed;
-    CheckLt(TREADLE_LT(cublasLtCreate)(&handle));
-  }
+  if (handle == nullptr) CheckLt(TREADLE_LT(cublasLtCreate)(&handle));
   return handle;
 }
 
@@ -121,23 +112,16 @@ class Product {
     const auto description = Describe(bias);
     const auto choice = Choose(description.get());
     if (!choice) return false;
-    std::shared_ptr<void> storage;
-    void* workspace = nullptr;
-    if (choice->workspaceSize > 0) {
-      size_t bytes = choice->workspaceSize + kFullAlignment;
-      storage = stream_.backend().Allocate(bytes);
-      workspace = storage.get();
-      std::align(kFullAlignment, choice->workspaceSize, workspace, bytes);
-    }
-    VisitReal(c_.dtype, [&]<class Real>(Real) {
+    const std::shared_ptr<void> workspace = stream_.Workspace(choice->workspaceSize);
+    return VisitReal(c_.dtype, [&]<class Real>(Real) {
       const Real alpha = 1;
       const Real beta = accumulate ? 1 : 0;
-      CheckLt(TREADLE_LT(cublasLtMatmul)(
+      return Supported(TREADLE_LT(cublasLtMatmul)(
           HandleFor(stream_.gpu().index), description.get(), &alpha, b_.data, first_.layout.get(),
           a_.data, second_.layout.get(), &beta, c_.data, result_.layout.get(), c_.data,
-          result_.layout.get(), &choice->algo, workspace, choice->workspaceSize, stream_.handle()));
+          result_.layout.get(), &choice->algo, workspace.get(), choice->workspaceSize,
+          stream_.handle()));
     });
-    return true;
   }
 
  private:
@@ -181,8 +165,7 @@ class Product {
     const cublasStatus_t status = TREADLE_LT(cublasLtMatmulAlgoGetHeuristic)(
         HandleFor(stream_.gpu().index), description, first_.layout.get(), second_.layout.get(),
         result_.layout.get(), result_.layout.get(), created, 1, &choice, &found);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED) CheckLt(status);
-    return found > 0 ? std::optional(choice) : std::nullopt;
+    return Supported(status) && found > 0 ? std::optional(choice) : std::nullopt;
   }
 
   const Stream& stream_;
@@ -194,25 +177,52 @@ class Product {
   Operand result_;
 };
 
-}  // namespace
-
-void Gemm(const Stream& stream, const TensorView& a, const TensorView& b, const TensorView& c,
-          const GemmOptions& options) {
-  if (c.elements() == 0) return;
-  if (a.rank() == 2 && a.shape[1] == 0)
-    return SpreadRow(stream, c, options.bias, options.accumulate);
+// `a` and `b` have no extent of 0, and none beyond the library's limits.
+void Multiply(const Stream& stream, const TensorView& a, const TensorView& b, const TensorView& c,
+              const GemmOptions& options) {
   const DeviceGuard guard(stream.gpu().index);
   const Product product(stream, a, b, c);
   const void* bias = options.bias.data;
   if (bias != nullptr) {
-    // Not every dtype and alignment has a kernel that adds the bias.
-    const bool fusable = c.dtype != DType::kFloat64 && reinterpret_cast<uintptr_t>(bias) % 16 == 0;
+    // Not every dtype, alignment and shape has a kernel that adds the bias.
+    const bool fusable = c.dtype != DType::kFloat64 && b.shape[0] > 1 && b.shape[1] > 1 &&
+                         reinterpret_cast<uintptr_t>(bias) % 16 == 0;
     if (fusable && product.Run(bias, options.accumulate)) return;
     SpreadRow(stream, c, options.bias, options.accumulate);
   }
   if (!product.Run(nullptr, options.accumulate || bias != nullptr)) {
     Fail<Error>("cuBLASLt has no kernel for {} {} times {} into {}", NameOf(a.dtype),
                 ToString(a.shape), ToString(b.shape), NameOf(c.dtype));
+  }
+}
+
+// A bias's gradient. The result is so small that cuBLASLt may give it to a few multiprocessors.
+bool IsSumOfRows(const TensorView& a, const TensorView& b, const TensorView& c,
+                 const GemmOptions& options) {
+  return c.rank() == 2 && c.shape[0] == 1 && options.accumulate && !options.bias.defined() &&
+         SizeOf(c.dtype) > 2 && a.strides[1] == 1 && b.strides[1] == 1 && c.strides[1] == 1 &&
+         Tuning("TREADLE_CUDA_COLUMN_SUMS", 1, 0, 1) == 1;
+}
+
+}  // namespace
+
+void Gemm(const Stream& stream, const TensorView& a, const TensorView& b, const TensorView& c,
+          const GemmOptions& options) {
+  if (c.elements() == 0) return;
+  const bool batched = c.rank() == 3;
+  if (a.elements() == 0) {
+    for (int64_t i = 0; i < (batched ? c.shape[0] : 1); ++i) {
+      SpreadRow(stream, batched ? c.Select(0, i) : c, options.bias, options.accumulate);
+    }
+    return;
+  }
+  if (IsSumOfRows(a, b, c, options)) return AddColumnSums(stream, b, a.data, c.data);
+  const int64_t most = batched ? kMaxBatch : kMaxRows;
+  for (int64_t first = 0; first < c.shape[0]; first += most) {
+    const auto part = [&](const TensorView& whole) {
+      return whole.Slice(0, first, std::min(first + most, c.shape[0]));
+    };
+    Multiply(stream, part(a), batched ? part(b) : b, part(c), options);
   }
 }
 

@@ -51,8 +51,7 @@ __global__ void ForEachKernel(int64_t count, const __grid_constant__ Body body) 
 }
 
 /// Calls `body(index)` on the device for each index below `count`. `Body` is plain data with a
-/// const
-/// `__device__` call operator.
+/// const `__device__` call operator.
 template <class Body>
 void ForEach(const Stream& stream, int64_t count, const Body& body) {
   constexpr int kThreads = 256;

@@ -1,4 +1,5 @@
-// Kernels that sum along or across rows: layer normalisation, sparse mixing and column sums.
+// Kernels that sum along or across rows: layer normalisation and sparse mixing.
+#include "cuda/column_sums.h"
 #include "cuda/cuda_nn.h"
 #include "cuda/nn_floats.cuh"
 
@@ -27,59 +28,6 @@ struct MixBody {
     out.Store(index * N, sums);
   }
 };
-
-// The terms of a column sum: `values`, times the normalised `x` if there are `moments`.
-struct Terms {
-  int64_t rows;
-  int64_t width;
-  Floats values;
-  Floats x{};
-  const float* moments = nullptr;
-};
-
-// A thread sums a chunk of columns over a span of rows.
-template <int N>
-struct ColumnSumBody {
-  Terms terms;
-  int64_t span;
-  Floats sums;
-  bool accumulate;
-
-  __device__ void operator()(int64_t index) const {
-    const int64_t part = index * N / terms.width;
-    const int64_t column = index * N - part * terms.width;
-    const int64_t end = Smaller(terms.rows, (part + 1) * span);
-    Chunk<N> sum = accumulate ? sums.Load<N>(index * N) : Chunk<N>{};
-#pragma unroll 4
-    for (int64_t row = part * span; row < end; ++row) {
-      Chunk<N> values = terms.values.Load<N>(row * terms.width + column);
-      if (terms.moments != nullptr) {
-        const Chunk<N> x = terms.x.Load<N>(row * terms.width + column);
-#pragma unroll
-        for (int i = 0; i < N; ++i) {
-          values[i] *= (x[i] - terms.moments[2 * row]) * terms.moments[2 * row + 1];
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < N; ++i) sum[i] += values[i];
-    }
-    sums.Store(index * N, sum);
-  }
-};
-
-// A tree of partial sums, in a fixed order.
-void AddSums(const Stream& stream, const Terms& terms, float* sums) {
-  constexpr int64_t kSpan = 64;
-  if (terms.rows <= 4 * kSpan) {
-    return ForEach(stream, terms.width, ColumnSumBody<1>{terms, terms.rows, sums, true});
-  }
-  const int64_t parts = CeilDiv(terms.rows, kSpan);
-  const Buffer<float> partial(stream.backend(), parts * terms.width);
-  VisitChunk(terms.width, {terms.values, terms.x}, [&](auto n) {
-    ForEach(stream, parts * terms.width / n, ColumnSumBody<n>{terms, kSpan, partial.get(), false});
-  });
-  AddSums(stream, {parts, terms.width, partial.get()}, sums);
-}
 
 // A warp passes over its row several times; all but the first hit the cache.
 template <int N>
@@ -184,7 +132,7 @@ void CudaNn::MixRows(const RowMix& mix, const TensorView& x, const TensorView& o
 
 void CudaNn::AddColumnSums(const TensorView& x, float* sums) {
   const int64_t width = x.shape[x.rank() - 1];
-  AddSums(stream_, {x.elements() / width, width, x}, sums);
+  cuda::AddColumnSums(stream_, x.Reshaped({x.elements() / width, width}), nullptr, sums);
 }
 
 void CudaNn::Normalize(const NormArgs& args, const float* bias, float epsilon,
@@ -204,8 +152,8 @@ void CudaNn::NormalizeGradient(const NormArgs& args, const NormGradients& gradie
                NormalizeGradientBody<n>{width, args.x, args.gain, args.moments, gradients.upstream,
                                         gradients.x, gradients.accumulate});
   });
-  AddSums(stream_, {rows, width, gradients.upstream, args.x, args.moments}, gradients.gain);
-  AddSums(stream_, {rows, width, gradients.upstream}, gradients.bias);
+  AddNormalizedSums(stream_, gradients.upstream, args.x, args.moments, gradients.gain);
+  AddColumnSums(gradients.upstream, gradients.bias);
 }
 
 }  // namespace treadle::cuda

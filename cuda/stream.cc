@@ -24,7 +24,6 @@ cudaMemPool_t MakePool(int device) {
 }
 
 Gpu SetUp(int index) {
-  const RelaxedCapture relaxed;
   const DeviceGuard guard(index);
   cudaDeviceProp properties{};
   Check(cudaGetDeviceProperties(&properties, index), "reading the device's properties");
@@ -59,13 +58,20 @@ void Check(cudaError_t status, const char* action) {
   Fail<Error>("CUDA failed while {}: {}", action, cudaGetErrorString(status));
 }
 
-DeviceGuard::DeviceGuard(int device) : device_(device) {
-  Check(cudaGetDevice(&previous_), "asking for the current device");
-  if (previous_ != device_) Check(cudaSetDevice(device_), "selecting a device");
+DeviceGuard::DeviceGuard(int device) : DeviceGuard(device, std::nothrow) {
+  Check(status_, "selecting a device");
+}
+
+DeviceGuard::DeviceGuard(int device, std::nothrow_t /*tag*/) noexcept
+    : device_(device), previous_(device) {
+  cudaThreadExchangeStreamCaptureMode(&mode_);
+  status_ = cudaGetDevice(&previous_);
+  if (previous_ != device_) status_ = cudaSetDevice(device_);
 }
 
 DeviceGuard::~DeviceGuard() {
   if (previous_ != device_) cudaSetDevice(previous_);
+  cudaThreadExchangeStreamCaptureMode(&mode_);
 }
 
 const Gpu& GpuAt(int index) {
@@ -81,6 +87,15 @@ bool Stream::capturing() const {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   Check(cudaStreamIsCapturing(handle(), &status), "asking whether a graph is being captured");
   return status != cudaStreamCaptureStatusNone;
+}
+
+std::shared_ptr<void> Stream::Workspace(size_t bytes) const {
+  constexpr size_t kAlignment = 256;
+  if (bytes == 0) return nullptr;
+  size_t room = bytes + kAlignment;
+  const std::shared_ptr<void> storage = backend_.Allocate(room);
+  void* block = storage.get();
+  return {storage, std::align(kAlignment, bytes, block, room)};
 }
 
 }  // namespace treadle::cuda

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <new>
 #include <string>
 
 #include "treadle/backend/backend.h"
@@ -12,28 +13,21 @@ namespace treadle::cuda {
 /// Throws an Error that names `action` and the cause, unless `status` is success.
 void Check(cudaError_t status, const char* action);
 
-/// Makes a device current for a scope.
+/// Surrounds every call to CUDA and its libraries. It makes a device current, and lifts the ban
+/// that a graph capture puts on allocating, freeing and waiting anywhere else in the process.
 class DeviceGuard {
  public:
   explicit DeviceGuard(int device);
+  /// For destructors. If the device cannot be selected, the calls that follow fail.
+  DeviceGuard(int device, std::nothrow_t /*tag*/) noexcept;
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
   ~DeviceGuard();
 
  private:
   int device_;
-  int previous_ = 0;
-};
-
-/// Allows, for a scope, the one-time set-up calls that a graph capture would refuse.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
+  int previous_;
+  cudaError_t status_;
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
@@ -63,6 +57,8 @@ class Stream {
   cudaStream_t handle() const { return static_cast<cudaStream_t>(backend_.options().stream); }
   /// Whether work is being recorded into a graph, so that the host cannot wait for a result.
   bool capturing() const;
+  /// Scratch for cuBLASLt or cuDNN, which want more alignment than an allocator promises.
+  std::shared_ptr<void> Workspace(size_t bytes) const;
 
  private:
   Backend& backend_;

@@ -1,8 +1,10 @@
 #include "cuda/transfer.h"
 
 #include <cstring>
+#include <vector>
 
 #include "cuda/launch.cuh"
+#include "cuda/tuning.h"
 #include "treadle/base/error.h"
 
 namespace treadle::cuda {
@@ -126,21 +128,38 @@ struct SpreadElement {
   }
 };
 
+// Calls `send(to, from, size)` for each piece of at most `most` bytes.
+template <class Sender>
+void InPieces(void* to, const void* from, size_t bytes, size_t most, const Sender& send) {
+  for (size_t done = 0; done < bytes; done += most) {
+    send(static_cast<unsigned char*>(to) + done, static_cast<const unsigned char*>(from) + done,
+         std::min(bytes - done, most));
+  }
+}
+
 }  // namespace
 
 void Upload(const Stream& stream, void* to, const void* host, size_t bytes) {
-  if (bytes <= 32 * Parcel::kBytes || stream.capturing()) {
-    Parcel parcel{};
-    for (size_t done = 0; done < bytes; done += Parcel::kBytes) {
-      const size_t size = std::min(bytes - done, Parcel::kBytes);
-      std::memcpy(parcel.bytes, static_cast<const unsigned char*>(host) + done, size);
-      parcel.to = static_cast<unsigned char*>(to) + done;
+  const size_t few = Tuning("TREADLE_CUDA_ARGUMENT_BYTES", Parcel::kBytes, 0, 1 << 20);
+  if (bytes <= few || stream.capturing()) {
+    return InPieces(to, host, bytes, Parcel::kBytes, [&](auto* into, auto* from, size_t size) {
+      Parcel parcel{.bytes = {}, .to = into};
+      std::memcpy(parcel.bytes, from, size);
       ForEach(stream, static_cast<int64_t>(size), parcel);
-    }
-    return;
+    });
   }
   const DeviceGuard guard(stream.gpu().index);
-  Check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, stream.handle()), "uploading");
+  const auto copy = [&](void* into, const void* from, size_t size) {
+    Check(cudaMemcpyAsync(into, from, size, cudaMemcpyHostToDevice, stream.handle()), "uploading");
+  };
+  // The driver takes this much pageable memory with the command, and does not wait for the stream.
+  constexpr size_t kAtOnce = 64 << 10;
+  if (bytes <= 4 * kAtOnce) {
+    return InPieces(to, host, bytes, kAtOnce, [&](void* into, auto* from, size_t size) {
+      copy(into, std::vector(from, from + size).data(), size);
+    });
+  }
+  copy(to, host, bytes);
   // Pageable memory has been read by now. Pinned memory is read when the stream gets there.
   cudaPointerAttributes source{};
   Check(cudaPointerGetAttributes(&source, host), "uploading");

@@ -1,33 +1,21 @@
 #include "cuda/cudnn/graph.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <string>
 #include <utility>
 
-#include "treadle/base/check.h"
+#include "cuda/library.h"
 
 namespace treadle::cuda::cudnn {
 namespace {
 
-void* Find(const char* name) {
-  static void* const kLibrary = [] {
-    void* library = dlopen("libcudnn.so.9", RTLD_LAZY);
-    if (library == nullptr) library = dlopen(TREADLE_CUDNN_LIBRARY, RTLD_LAZY);
-    if (library == nullptr) Fail<Error>("cudnn is set, but cuDNN cannot be loaded: {}", dlerror());
-    return library;
-  }();
-  void* function = dlsym(kLibrary, name);
-  Require<Error>(function != nullptr, "cuDNN has no {}", name);
-  return function;
+const Library& Cudnn() {
+  static const Library kLibrary("cuDNN", "the cudnn option",
+                                {"libcudnn.so.9", TREADLE_CUDNN_LIBRARY});
+  return kLibrary;
 }
 
-#define TREADLE_CUDNN(name)                                                         \
-  ([] {                                                                             \
-    static const auto kFunction = reinterpret_cast<decltype(&(name))>(Find(#name)); \
-    return kFunction;                                                               \
-  }())
+#define TREADLE_CUDNN(name) TREADLE_FUNCTION_OF(Cudnn, name)
 
 std::string LastProblem() {
   std::array<char, 512> text{};
@@ -108,6 +96,7 @@ Layout Layout::Transposed() const {
 
 Node Graph::Add(Layout layout, Place place) {
   layout = WithStrides(layout);
+  const int64_t alignment = place == Place::kHost ? alignof(float) : 16;
   if (place != Place::kNowhere) arguments_.push_back(nodes_ + 1);
   return {layout,
           Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
@@ -115,7 +104,7 @@ Node Graph::Add(Layout layout, Place place) {
               .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, layout.type)
               .SetMany(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, &layout.shape)
               .SetMany(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, &layout.strides)
-              .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, int64_t{16})
+              .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, alignment)
               .Set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, place == Place::kNowhere)
               .Set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, place == Place::kHost)
               .Finish()};
@@ -208,17 +197,13 @@ void Graph::Compile(const Handle& handle) {
 
 void Graph::Run(const Stream& stream, const Handle& handle,
                 std::span<const void* const> addresses) const {
-  constexpr size_t kAlignment = 256;
-  size_t bytes = workspace_bytes_ + kAlignment;
-  const std::shared_ptr<void> storage = stream.backend().Allocate(bytes);
-  void* workspace = storage.get();
-  std::align(kAlignment, workspace_bytes_, workspace, bytes);
+  const std::shared_ptr<void> workspace = stream.Workspace(workspace_bytes_);
   Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   pack.SetMany(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses.size(),
                addresses.data())
       .SetMany(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, arguments_.size(),
                arguments_.data())
-      .Set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+      .Set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.get())
       .Finish();
   CheckCudnn(TREADLE_CUDNN(cudnnBackendExecute)(handle.get(), plan_->get(), pack.get()));
 }

@@ -120,9 +120,53 @@ TEST_P(KernelTest, ProductsAndCopiesAgreeWithTheCpu) {
       device.Gemm(a, b, c, {accumulate, biased ? TensorView(bias) : TensorView{}});
       return Take(device, c);
     };
-    EXPECT_TRUE(
-        Near(multiply(backend()), multiply(*cpu), 32 * Epsilon(result), 4 * Epsilon(result)))
+    // Tensor cores add in an order of their own, and round towards zero.
+    const double slack = (SizeOf(result) > 2 ? 256 : 32) * Epsilon(result);
+    EXPECT_TRUE(Near(multiply(backend()), multiply(*cpu), slack, 4 * Epsilon(result)))
         << "trial " << trial;
+  }
+}
+
+TEST_P(KernelTest, ProductsMayBeEmptyOrBeyondCublasLtsLimits) {
+  for (const Shape& shape : {Shape{65537, 1, 2}, Shape{(1 << 21) + 1, 2}}) {
+    const Values numbers = Rounded(random_.Normal(shape.elements(), 1), DType::kFloat32);
+    const Tensor a = Put(backend(), numbers, shape, DType::kFloat32);
+    const Tensor identity = Put(backend(), {1, 0, 0, 1}, {2, 2}, DType::kFloat32);
+    TensorView b = identity;
+    if (shape.rank() == 3) {
+      b.shape = {shape[0], 2, 2};
+      b.strides = {0, 2, 1};
+    }
+    const Tensor c = Empty(backend(), shape, DType::kFloat32);
+    backend().Gemm(a, b, c, {});
+    EXPECT_TRUE(ToVector<double>(backend(), c) == numbers);
+  }
+  const Tensor c = Put(backend(), {1, 2, 3, 4}, {2, 1, 2}, DType::kFloat32);
+  backend().Gemm(Empty(backend(), {2, 1, 0}, c.dtype), Empty(backend(), {2, 0, 2}, c.dtype), c, {});
+  EXPECT_EQ(ToVector<double>(backend(), c), Values(4, 0));
+}
+
+TEST_P(KernelTest, ARowTimesATallMatrixAgreesWithTheCpuEitherWay) {
+  const auto cpu = OpenBackend();
+  for (const auto& [rows, columns] : {std::pair{3, 264}, {256, 7}, {257, 40}, {16500, 8}}) {
+    for (const DType dtype : kFloats) {
+      const DType wide = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
+      const Values weights = Rounded(random_.Normal(rows, 1), dtype);
+      const Values matrix = Rounded(random_.Normal(int64_t{rows} * columns, 1), dtype);
+      const Strides strides = random_.Pick({Strides::kDense, Strides::kDense, Strides::kOffset});
+      const auto multiply = [&, k = rows, n = columns](Backend& device, const char* own) {
+        const ScopedSwitch chosen("TREADLE_CUDA_COLUMN_SUMS", own);
+        const Guarded sums = Put(device, Values(n, 2), {1, n}, wide);
+        device.Gemm(Put(device, weights, {1, k}, dtype),
+                    Put(device, matrix, {k, n}, dtype, strides), sums, {.accumulate = true});
+        return Take(device, sums);
+      };
+      for (const char* own : {"0", "1"}) {
+        EXPECT_TRUE(
+            Near(multiply(backend(), own), multiply(*cpu, ""), 32 * (rows + 4) * Epsilon(wide)))
+            << rows << " rows of " << NameOf(dtype);
+      }
+    }
   }
 }
 
@@ -152,7 +196,7 @@ JointResult RunJoint(Backend& backend, const std::string& words, const tools::Re
 TEST_P(KernelTest, HiddenGradientsAgreeWithTheCpuAndRepeatWhenAsked) {
   const ScopedSwitch tiles("TREADLE_CUDA_TILE_ROWS", "112");
   const auto deterministic = Open({.deterministic = true});
-  for (const int hidden : {5, 136}) {
+  for (const int hidden : {5, 128, 136}) {
     const tools::Recipe recipe{.lengths = {{6, 40}, {45, 1}, {1, 0}},
                                .tokens = 7,
                                .hidden = hidden,

@@ -137,6 +137,23 @@ TEST_P(RuntimeTest, ATensorFromBeforeACaptureMayDieInIt) {
   EXPECT_EQ(ToVector<double>(*side_, values), Values({0, 0}));
 }
 
+// As when a loader's thread goes on working while the training step is captured.
+TEST_P(RuntimeTest, AnotherStreamMayAllocateFreeAndWaitDuringACapture) {
+  cudaStream_t stream = nullptr;
+  CALL(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
+  const auto other = Open({.stream = stream});
+  const Tensor values = Put(*side_, {1, 2}, {2}, DType::kFloat32);
+  Tensor earlier = Zeros(*other, {2}, DType::kFloat32);
+  const auto replay = Capture([&] {
+    earlier = {};
+    EXPECT_EQ(ToVector<double>(*other, Zeros(*other, {1}, DType::kFloat32)), Values({0}));
+    side_->Zero(values.data, values.bytes());
+  });
+  replay();
+  EXPECT_EQ(ToVector<double>(*side_, values), Values({0, 0}));
+  CALL(cudaStreamDestroy, stream);
+}
+
 TEST_P(RuntimeTest, LogitsWithNoCellsAreRefusedThoughTheLengthsAreOnTheDevice) {
   const PlacedTranscripts transcripts(*side_, RaggedBatch());
   for (const Shape& shape : {Shape{1, 0, 3, 5}, Shape{1, 3, 0, 5}}) {
@@ -177,7 +194,7 @@ TEST_P(RuntimeTest, RunningOutOfMemoryIsAnErrorThatLeavesTheDeviceUsable) {
 }
 
 TEST_P(RuntimeTest, UploadsOfAnySizeHaveReadTheHostWhenTheyReturn) {
-  for (const int count : {1, 1000, 1001, 32000, 32001}) {
+  for (const int count : {1, 1000, 1001, 16385, 65536, 65537}) {
     std::vector<int> numbers(count);
     std::iota(numbers.begin(), numbers.end(), 5);
     std::vector<int> source = numbers;

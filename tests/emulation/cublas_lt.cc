@@ -73,6 +73,13 @@ std::vector<Real> Gather(const void* data, const Layout& layout, cublasOperation
   return dense;
 }
 
+// The real library lacks some kernels with a bias, and may say so at either call. This one lacks
+// those for results with less than an `alignment`.
+bool LacksBias(const cublasLtMatmulDescOpaque_t& description, const cublasLtMatmulAlgo_t& algo,
+               uint32_t alignment) {
+  return description.epilogue == CUBLASLT_EPILOGUE_BIAS && algo.alignments[3] < alignment;
+}
+
 struct Matmul {
   cublasLtMatmulDescOpaque_t description;
   const void *a, *b, *c;
@@ -94,9 +101,13 @@ struct Matmul {
     const auto left = Gather<Real>(a, a_layout, description.transpose_a);
     const auto right = Gather<Real>(b, b_layout, description.transpose_b);
     const auto [rows, depth] = ShapeOf(a_layout, description.transpose_a);
+    // The real library chooses its kernel, and so the order of its sums, by the shape.
+    const int64_t start = (rows + d_layout.columns + d_layout.batch) % depth;
+    std::vector<Real> sums(rows);
     for (int64_t j = 0; j < d_layout.columns; ++j) {
-      std::vector<Real> sums(rows);
-      for (int64_t k = 0; k < depth; ++k) {
+      std::fill(sums.begin(), sums.end(), 0);
+      for (int64_t step = 0; step < depth; ++step) {
+        const int64_t k = start + step - (start + step < depth ? 0 : depth);
         const Real factor = right[j * depth + k];
         for (int64_t i = 0; i < rows; ++i) sums[i] += left[k * rows + i] * factor;
       }
@@ -207,10 +218,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
   const bool typed = a->dtype == b->dtype && c->dtype == d->dtype &&
                      (a->dtype == d->dtype || widens) &&
                      description->wide == (a->dtype == DType::kFloat64);
-  // The real library lacks some kernels with a bias. This one lacks those for unaligned results.
-  const bool lacking =
-      description->epilogue == CUBLASLT_EPILOGUE_BIAS && preference->algo.alignments[3] < 4;
-  if (!typed || lacking) return CUBLAS_STATUS_NOT_SUPPORTED;
+  const bool fits = d->batch <= 65535 && d->columns < int64_t{65535} * 32;
+  if (!typed || !fits || LacksBias(*description, preference->algo, 4))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
   results[(*found)++] = {preference->algo, preference->workspace >= kWorkspace ? kWorkspace : 0};
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -231,6 +241,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
       !aligned(d, algo->alignments[3]) || !aligned(workspace, 256)) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  if (LacksBias(*description, *algo, 8)) return CUBLAS_STATUS_NOT_SUPPORTED;
   for (const void* data : std::initializer_list<const void*>{a, b, c, d, description->bias}) {
     RequireOffHost(data, "cublasLtMatmul");
   }

@@ -37,7 +37,7 @@ std::map<std::pair<int, const void*>, size_t> shared_limits;  // By device and k
 
 bool Capturing(cudaStream_t stream) { return stream != nullptr && stream->capture != nullptr; }
 
-// For calls that are not ordered by a stream.
+// For calls that allocate, free or wait, unless they go to the capturing stream itself.
 cudaError_t CheckOutsideCapture() {
   const bool refused = captures > 0 && capture_mode != cudaStreamCaptureModeRelaxed;
   return refused ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
@@ -174,6 +174,7 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* /*pro
 
 cudaError_t cudaMallocFromPoolAsync(void** block, size_t bytes, cudaMemPool_t /*pool*/,
                                     cudaStream_t stream) {
+  if (!Capturing(stream) && CheckOutsideCapture() != cudaSuccess) return CheckOutsideCapture();
   *block = AllocateDevice(bytes);
   if (Capturing(stream)) stream->captured_blocks.insert(*block);
   return *block != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
@@ -181,7 +182,10 @@ cudaError_t cudaMallocFromPoolAsync(void** block, size_t bytes, cudaMemPool_t /*
 
 cudaError_t cudaFreeAsync(void* block, cudaStream_t stream) {
   std::shared_ptr<void> owner(block, FreeDevice);
-  if (!Capturing(stream)) return cudaSuccess;
+  if (!Capturing(stream)) {
+    if (CheckOutsideCapture() != cudaSuccess) Abort("a free on another stream spoiled a capture");
+    return cudaSuccess;
+  }
   if (stream->captured_blocks.erase(block) == 0) Abort("a capture freed a block from outside it");
   stream->capture->blocks.push_back(std::move(owner));
   return cudaSuccess;
@@ -210,7 +214,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return Capturing(stream) ? cudaErrorStreamCaptureUnsupported : Enqueue(stream, [] {});
+  const bool refused = Capturing(stream) || CheckOutsideCapture() != cudaSuccess;
+  return refused ? cudaErrorStreamCaptureUnsupported : Enqueue(stream, [] {});
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
