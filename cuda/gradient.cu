@@ -2,6 +2,7 @@
 #include "cuda/cuda_loss.h"
 #include "cuda/rows.cuh"
 #include "treadle/backend/tensor.h"
+#include "treadle/kernels/row_gradient.h"
 #include "treadle/kernels/skipping.h"
 
 namespace treadle::cuda {
@@ -53,14 +54,14 @@ __device__ RowOrder<Real> Prepare(const GradientArgs& args, const RowPlace& plac
                        .to = place.OffsetIn(cells, args.gradient),
                        .patches = 0};
   if (!place.live) return order;
-  // A cutoff may lie one ulp under a mass that matters, and a team's sum rounds differently from
-  // the one that it was chosen by.
-  const float cutoff = args.cutoffs[place.cell.b] * (team.size > 1 ? 0.5F : 1.0F);
-  if (!Keeps(RowMass<Real>(cells, place.cell, team), cutoff)) return order;
+  if (!Keeps(RowMass<Real>(cells, place.cell, team), args.cutoffs[place.cell.b])) return order;
   const T* row = static_cast<const T*>(args.logits.data) + order.from;
   const auto logit = [&](int unit) -> Real { return Widen(row[unit * args.logits.unit_stride]); };
   order.scale = args.scales != nullptr ? static_cast<const Real*>(args.scales)[place.cell.b] : 1;
-  const RowGradient<Real> gradient(cells, args.rules, place.cell, order.scale, logit, team);
+  const auto site = RowSite<Real>::At(cells, args.rules, place.cell);
+  const auto statistics = RowStatistics<Real>::Load(args.rules, site.records + cells.slots);
+  const RowGradient<Real> gradient(args.rules, site, statistics.Norms(args.rules, site, logit),
+                                   statistics.argmax, order.scale, team);
   order.factor = gradient.factor;
   order.shift = gradient.shift;
   order.patches = gradient.patches();

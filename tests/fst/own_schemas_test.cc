@@ -89,6 +89,28 @@ class ExplicitLattices : public BackendTest {
   Values Get(const TensorView& tensor) { return ToVector<double>(backend(), tensor); }
 };
 
+TEST_P(ExplicitLattices, ABuiltInsOwnSchemaKeepsToABandAsItDoes) {
+  ForEachSeed(0, 18, [&](unsigned seed) {
+    Random random(seed);
+    const std::array topologies = {"topology=star", "topology=w",
+                                   "topology=bypass skip_token_mode=constant"};
+    const Loss loss(Options(std::string("blank=0 ") + topologies[seed % 3]));
+    Batch batch = RandomBatch(random, loss.options(), {});
+    AddRandomBand(random, batch);
+    std::vector<Graph> schemas;
+    for (const auto& utterance : batch.utterances) {
+      schemas.push_back(UnitSchema(
+          loss.topology(), MakeVocabulary(loss.topology(), batch.shape[3], 0), utterance.labels));
+    }
+    const Tensor logits = Put(backend(), batch.logits, batch.shape, DType::kFloat64);
+    PlacedTranscripts transcripts(backend(), batch);
+    const Values expected = Get(loss.Evaluate(backend(), Logits{logits}, transcripts).losses);
+    transcripts.unit_schemas = schemas;
+    EXPECT_TRUE(
+        Near(Get(loss.Evaluate(backend(), Logits{logits}, transcripts).losses), expected, 1e-9));
+  });
+}
+
 TEST_P(ExplicitLattices, RandomSchemasScoreAsInOpenFst) {
   Random random(3);
   const Own own = RandomOwn(random, emulated() ? 12 : 300);

@@ -148,6 +148,39 @@ TEST_P(EdgeCaseTest, MaskedOutputs) {
   }
 }
 
+TEST_P(EdgeCaseTest, AHugeFiniteMaskActsAsMinusInfinity) {
+  const auto masked = [](double mask) {
+    return MakeBatch({{3, {1, 2}}, {3, {1, 3}}}, 5,
+                     [=](int t, int u, int v) { return v == 3 ? mask : RaggedLogit(t, u, v); });
+  };
+  for (const char* build : kBuilds) {
+    const LossOptions options = Options(std::string("blank=0") + build);
+    const Outcome expected = Compute(backend(), options, masked(-kInf));
+    EXPECT_EQ(expected.losses[1], kInf);
+    const Outcome actual =
+        Compute(backend(), options, masked(std::numeric_limits<float>::lowest()));
+    EXPECT_TRUE(Near(actual.losses, expected.losses, 1e-6));
+    EXPECT_TRUE(Near(actual.gradient, expected.gradient, 1e-6));
+  }
+}
+
+TEST_P(EdgeCaseTest, FlattenedPaddingAndBroadcastGradientsAreRefused) {
+  const Batch batch = Constant({{2, {1}}, {3, {1, 2}}}, 5);
+  const PlacedTranscripts transcripts(backend(), batch, {.host_indices = true});
+  const Tensor logits = Upload(batch);
+  const Loss loss(Options("blank=0"));
+  for (const int max_frames : {0, 3}) {
+    EXPECT_REFUSED(
+        loss.Evaluate(backend(), Logits{logits.Reshaped({18, 5}), false, max_frames}, transcripts),
+        InvalidArgument, "end at 13", "have 18", "no padding");
+  }
+  TensorView broadcast = logits;
+  broadcast.strides[0] = 0;
+  EXPECT_REFUSED(loss.Evaluate(backend(), Logits{broadcast}, transcripts,
+                               {.gradients = true, .in_place = true}),
+                 InvalidArgument, "broadcast along axis 0");
+}
+
 TEST_P(EdgeCaseTest, MasksThatCloseArcsGiveNoNan) {
   Random random(2);
   for (const std::string& topology : kTopologies) {

@@ -246,6 +246,12 @@ TEST_P(JointTest, DropoutIsTheSameInBothPassesForAnyTiling) {
   for (const char* words :
        {"blank=0", "blank=0 topology=tdt durations=0,1,2", "blank=0 topology=ctc"}) {
     SCOPED_TRACE(words);
+    Case several =
+        MakeCase(random, words, {3, 5, 2, 6, true}, emulated() ? 21 : 1061, DType::kFloat64);
+    ExpectNear(Fused(backend(), several), Unfused(several), 1e-10);
+    several.dropout = 0.4;
+    ExpectNear(Fused(backend(), several, " scratch_budget=1"), Fused(backend(), several), 1e-12);
+
     Case c = MakeCase(random, words, {1, 7, 3, 6, true}, 21, DType::kFloat64);
     c.dropout = 0.4;
     const JointOutcome outcome = Fused(backend(), c);

@@ -197,13 +197,36 @@ TEST(CpuPropertyTest, AnyNumberOfThreadsGivesTheSameBits) {
     const std::string words = topology + " blank=-1" + kBuilds[random.Int(0, kBuilds.size() - 1)];
     SCOPED_TRACE(words);
     const LossOptions options = Options(words);
-    const Batch batch = RandomBatch(random, options, {random.Pick({1, 3}), 70, 20, 37, true});
+    // One lattice is large enough for its levels to be shared among the threads.
+    const Sizes sizes = topology == kTopologies[0] ? Sizes{2, 200, 130, 3, true}
+                                                   : Sizes{random.Pick({1, 3}), 70, 20, 37, true};
+    const Batch batch = RandomBatch(random, options, sizes);
     omp_set_num_threads(1);
     const Outcome alone = Compute(*backend, options, batch);
-    omp_set_num_threads(random.Pick({2, 3, 7}));
-    ExpectSameBits(Compute(*backend, options, batch), alone);
+    for (const int count : {2, 7}) {
+      omp_set_num_threads(count);
+      ExpectSameBits(Compute(*backend, options, batch), alone);
+    }
   }
   omp_set_num_threads(threads);
+}
+
+TEST(CpuPropertyTest, CopiesKeepEveryElementInAnyLayout) {
+  using enum Strides;
+  const auto backend = OpenBackend();
+  ForEachSeed(0, 60, [&](unsigned seed) {
+    Random random(seed);
+    const Shape shape{random.Pick({1, 2, 17, 40}), random.Pick({1, 3, 16}),
+                      random.Pick({1, 5, 8, 29, 530})};
+    const auto put = [&](const Values& values) {
+      return Put(*backend, values, shape, random.Pick({DType::kFloat32, DType::kBFloat16}),
+                 random.Pick({kDense, kSliced, kPermuted}));
+    };
+    const Values values = Rounded(random.Normal(shape.elements(), 1), DType::kBFloat16);
+    const Guarded to = put({});
+    backend->Copy(to, put(values));
+    EXPECT_TRUE(Near(Take(*backend, to), values));
+  });
 }
 
 TEST(CpuPropertyTest, ThreadsMayShareALoss) {

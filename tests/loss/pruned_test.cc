@@ -238,11 +238,12 @@ TEST_P(PrunedTest, PrunedStepBoundsTheFullLossWhateverThePadding) {
     EXPECT_TRUE(Near(Get(wide.pruned.losses), Get(full.losses), 1e-9));
     EXPECT_TRUE(Near(Get(wide.pruned.predictor_gradient), Get(full.predictor_gradient), 1e-9));
 
-    const PrunedLoss narrow(options, 3);
+    const PrunedLoss narrow(options, random.Int(2, 3));
     const Values losses =
         Get(narrow.Evaluate(backend(), additive, joint, transcripts).pruned.losses);
     for (int b = 0; b < shape[0]; ++b) {
       EXPECT_GE(losses[b], Get(full.losses)[b] - 1e-9);
+      EXPECT_EQ(losses[b] == kInf, Get(full.losses)[b] == kInf);
       const Batch alone = MakeBatch({batch.utterances[b]}, 1, [](int, int, int) { return 0; });
       const auto own = [&](const TensorView& view, int axis) {
         return view.Slice(0, b, b + 1).Slice(1, 0, alone.shape[axis]);
@@ -284,6 +285,29 @@ TEST_P(PrunedTest, AlignmentBandKeepsJustThePathsWithinTheMargins) {
   }
 }
 
+TEST_P(PrunedTest, AnUtteranceWithNoPathOrANanSparesTheOthers) {
+  const Batch batch =
+      MakeBatch({{3, {1, 2}}, {2, {1, 2, 3}}, {3, {2}}}, 5, [](int, int, int) { return 0; });
+  const PlacedTranscripts transcripts(backend(), batch);
+  const auto dirty = Open({.allocator = std::make_shared<DirtyAllocator>(backend())});
+  Random random(3);
+  Values am = random.Normal(45, 1);
+  am[10 + 15] = am[30] = kNotANumber;  // In the second utterance's padding, and in the third.
+  const Additive model{Keep(am, {3, 3, 5}), Keep(random.Normal(60, 1), {3, 4, 5}), 0.2, 0.2};
+  const Loss loss(Options("blank=0 topology=modified"));
+  const LossShapes shapes = loss.Shapes(*dirty, model, transcripts);
+  const TensorView losses = Keep({}, shapes.losses);
+  const TensorView saved = Keep({}, shapes.saved);
+  const GradientViews gradients{{}, Keep({}, model.am.shape), Keep({}, model.lm.shape)};
+  loss.Forward(*dirty, model, transcripts, {losses, saved});
+  loss.Backward(*dirty, model, transcripts, saved, Keep({1, kInf, 1}, {3}), gradients);
+  EXPECT_TRUE(Near(Get(losses.Slice(0, 1, 3)), {kInf, kNotANumber}));
+  for (const TensorView& gradient : {gradients.encoder, gradients.predictor}) {
+    for (const double value : Get(gradient.Select(0, 0))) EXPECT_TRUE(std::isfinite(value));
+    for (const double value : Get(gradient.Select(0, 1))) EXPECT_EQ(value, 0);
+  }
+}
+
 TEST_P(PrunedTest, RefusesWhatItCannotDo) {
   Random random(1);
   const Batch batch = ZeroBatch(3, 2, 5);
@@ -294,6 +318,8 @@ TEST_P(PrunedTest, RefusesWhatItCannotDo) {
   EXPECT_REFUSED(Loss(Options("blank=0"))
                      .Evaluate(backend(), Additive{model.am, model.lm, 0.7, 0.7}, transcripts),
                  OptionError, "0.7");
+  EXPECT_REFUSED(PrunedLoss(Options("blank=0 topology=tdt durations=0,2,4")), OptionError,
+                 "duration 1");
   EXPECT_REFUSED(PrunedLoss(Options("blank=0"), 1), OptionError, "s_range is 1");
   EXPECT_REFUSED(
       AlignmentBand(backend(), Keep({1, 3}, {1, 2}, DType::kInt32), transcripts, 3, 1, 1),

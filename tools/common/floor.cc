@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "treadle/backend/joint_kernels.h"
+#include "treadle/backend/loss_kernels.h"
 #include "treadle/base/parallel.h"
 #include "treadle/kernels/skipping.h"
 
@@ -18,13 +20,6 @@ namespace treadle::tools {
 namespace {
 
 constexpr int64_t kChunk = int64_t{2} << 20;
-
-// The share of the occupancy that the gradient skips, as LossOptions states it.
-double SkipShare(const LossOptions& options, const Recipe& recipe) {
-  if (options.skip_share) return *options.skip_share;
-  if (options.double_scores || recipe.dtype == DType::kFloat64) return 0;
-  return recipe.hidden > 0 && SizeOf(recipe.dtype) == 2 ? 1e-4 : 1e-6;
-}
 
 // `occupancies` is one utterance's, on the host.
 int64_t CountKept(const Topology& topology, const TensorView& occupancies, double share) {
@@ -53,20 +48,17 @@ TREADLE_WIDEST_VECTORS uint64_t Fold(const uint64_t* words, int64_t count) {
 
 void ReadOnHost(const char* data, int64_t bytes) {
   static std::atomic<uint64_t> sink;  // Keeps the compiler from dropping the loop.
-  ParallelFor(CeilDiv(bytes, kChunk), [=](int64_t chunk, int /*thread*/) {
-    const int64_t begin = chunk * kChunk;
+  ParallelRanges(bytes, kChunk, [=](int64_t begin, int64_t end) {
     sink ^= Fold(reinterpret_cast<const uint64_t*>(data + begin),
-                 std::min(kChunk, bytes - begin) / int64_t{sizeof(uint64_t)});
+                 (end - begin) / int64_t{sizeof(uint64_t)});
   });
 }
 
 // Copies the first `kept` bytes, and fills the rest with zeros.
 void WriteOnHost(Backend& backend, const TensorView& logits, int64_t kept) {
   const Tensor gradient = Empty(backend, logits.shape, logits.dtype);
-  ParallelFor(CeilDiv(kept, kChunk), [&](int64_t chunk, int /*thread*/) {
-    const int64_t begin = chunk * kChunk;
-    std::memcpy(gradient.as<char>() + begin, logits.as<char>() + begin,
-                std::min(kChunk, kept - begin));
+  ParallelRanges(kept, kChunk, [&](int64_t begin, int64_t end) {
+    std::memcpy(gradient.as<char>() + begin, logits.as<char>() + begin, end - begin);
   });
   backend.Zero(gradient.as<char>() + kept, gradient.bytes() - kept);
 }
@@ -95,16 +87,22 @@ double SecondsPerRow(Backend& backend, const Joint& joint) {
   const int64_t hidden = joint.weight.shape[1];
   const int64_t frames = joint.encoder.elements() / hidden;
   const TensorView encoder = joint.encoder.Reshaped({frames, hidden});
+  const DType dtype =
+      backend.loss()
+          .joint()
+          .Tiling(encoder.dtype, static_cast<int>(hidden), static_cast<int>(joint.weight.shape[0]))
+          .product;
+  const Tensor weight = CopyTo(backend, joint.weight, dtype);
   const int64_t least = backend.device().type == DeviceType::kCpu ? 1 << 8 : 1 << 12;
   double best = INFINITY;
   for (int64_t rows = least; rows <= 16 * least; rows *= 4) {
-    const Tensor input = Empty(backend, {rows, hidden}, encoder.dtype);
+    const Tensor input = Empty(backend, {rows, hidden}, dtype);
     for (int64_t row = 0; row < rows; row += frames) {
       const int64_t count = std::min(frames, rows - row);
       backend.Copy(input.Slice(0, row, row + count), encoder.Slice(0, 0, count));
     }
-    const Tensor output = Empty(backend, {rows, joint.weight.shape[0]}, encoder.dtype);
-    const auto multiply = [&] { backend.Gemm(input, joint.weight.Transposed(), output, {}); };
+    const Tensor output = Empty(backend, {rows, weight.shape[0]}, dtype);
+    const auto multiply = [&] { backend.Gemm(input, weight.Transposed(), output, {}); };
     multiply();
     const int64_t repeats = 32 * least / rows;
     const double seconds = Seconds(backend, [&] {
@@ -142,7 +140,8 @@ RowCounts CountRows(Backend& backend, const Loss& loss, const Recipe& recipe, co
           .occupancies;
   for (int64_t b = 0; b < batch.size(); ++b) {
     const Tensor own = ToHost(backend, occupancies.Slice(0, b, b + 1), DType::kFloat32);
-    rows.kept += CountKept(loss.topology(), own, SkipShare(options, recipe));
+    rows.kept +=
+        CountKept(loss.topology(), own, SkipShare(options, recipe.dtype, recipe.hidden > 0));
   }
   return rows;
 }

@@ -12,8 +12,8 @@ struct SweepArgs {
   Cells cells;
   Schedule schedule;
   bool zero_infinity = false;
-  void* losses =
-      nullptr;  ///< [batch] of `loss_dtype`: LossOf() the total, or NaN for a bad utterance.
+  /// [batch] of `loss_dtype`: LossOf() the total, or NaN for a bad utterance.
+  void* losses = nullptr;
   DType loss_dtype = DType::kFloat32;
   /// Replace each record's scores by their occupancies, summed in the order of the steps.
   bool occupancies = false;
@@ -40,8 +40,8 @@ struct GradientArgs {
   /// may be the logits. Every element is written: padding, skipped rows and bad utterances get
   /// zeros.
   Rows gradient;
-  const void* scales =
-      nullptr;  ///< [batch] of `cells.real`: each loss's upstream gradient. Null is 1.
+  /// [batch] of `cells.real`: each loss's upstream gradient. Null is 1.
+  const void* scales = nullptr;
   const float* cutoffs = nullptr;  ///< [batch], for Keeps().
 };
 

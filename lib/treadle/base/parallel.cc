@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <atomic>
 #include <exception>
 
 namespace treadle {
@@ -15,15 +16,25 @@ void ParallelFor(int64_t count, const std::function<void(int64_t, int)>& body) {
   }
   std::exception_ptr failure;
   int64_t failed_at = count;
-#pragma omp parallel for schedule(dynamic)
-  for (int64_t index = 0; index < count; ++index) {
-    try {
-      body(index, omp_get_thread_num());
-    } catch (...) {
+  const int64_t firsts = std::min<int64_t>(count, HostThreads());
+  std::atomic<int64_t> next = firsts;
+#pragma omp parallel
+  {
+    const int thread = omp_get_thread_num();
+    // Each thread's first index is its own number, so that loops which split their data evenly
+    // find it in the same cache. The team may be smaller than was asked for.
+#pragma omp for schedule(static, 1) nowait
+    for (int64_t first = 0; first < firsts; ++first) {
+      for (int64_t index = first; index < count; index = next++) {
+        try {
+          body(index, thread);
+        } catch (...) {
 #pragma omp critical(treadle_parallel_for)
-      if (index < failed_at) {
-        failed_at = index;
-        failure = std::current_exception();
+          if (index < failed_at) {
+            failed_at = index;
+            failure = std::current_exception();
+          }
+        }
       }
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
@@ -15,5 +16,13 @@ TREADLE_API int HostThreads();
 /// free; `thread` is below HostThreads(). If bodies throw, the lowest index's exception is
 /// rethrown.
 TREADLE_API void ParallelFor(int64_t count, const std::function<void(int64_t, int)>& body);
+
+/// Likewise calls `body(begin, end)` for the ranges of `size` indices that make up [0, count).
+template <class Body>
+void ParallelRanges(int64_t count, int64_t size, const Body& body) {
+  ParallelFor((count + size - 1) / size, [&](int64_t range, int /*thread*/) {
+    body(range * size, std::min(count, (range + 1) * size));
+  });
+}
 
 }  // namespace treadle

@@ -27,10 +27,8 @@ class CpuBackend final : public Backend {
   }
 
   void Zero(void* data, size_t bytes) override {
-    constexpr size_t kChunk = size_t{2} << 20;
-    ParallelFor(static_cast<int64_t>(CeilDiv(bytes, kChunk)), [=](size_t chunk, int /*thread*/) {
-      std::memset(static_cast<char*>(data) + chunk * kChunk, 0,
-                  std::min(kChunk, bytes - chunk * kChunk));
+    ParallelRanges(static_cast<int64_t>(bytes), 2 << 20, [=](int64_t begin, int64_t end) {
+      std::memset(static_cast<char*>(data) + begin, 0, end - begin);
     });
   }
   void Upload(void* to, const void* host, size_t bytes) override { Download(to, host, bytes); }

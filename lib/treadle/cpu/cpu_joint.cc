@@ -80,14 +80,10 @@ void CpuJoint::SplitScales(const TensorView& scales, double* common) {
 }
 
 void CpuJoint::Rescale(const TensorView& sums, const double* common) {
-  constexpr int64_t kChunk = 1 << 17;
-  const int64_t elements = sums.elements();
-  ParallelFor(CeilDiv(elements, kChunk), [&](int64_t chunk, int /*thread*/) {
+  ParallelRanges(sums.elements(), 1 << 17, [&](int64_t begin, int64_t end) {
     VisitReal(sums.dtype, [&]<class Real>(Real) {
       const auto factor = static_cast<Real>(*common);
-      const int64_t begin = chunk * kChunk;
-      for (Real& sum : std::span(sums.as<Real>() + begin, std::min(kChunk, elements - begin)))
-        sum *= factor;
+      for (Real& sum : std::span(sums.as<Real>() + begin, end - begin)) sum *= factor;
     });
   });
 }

@@ -77,11 +77,8 @@ namespace treadle {
 HWY_EXPORT(AddProductOn);
 
 void AddDoubleProduct(const TensorView& a, const TensorView& b, const TensorView& c) {
-  constexpr int64_t kRows = 128;
-  ParallelFor(CeilDiv(c.shape[0], kRows), [&](int64_t task, int /*thread*/) {
-    const int64_t end = std::min(c.shape[0], (task + 1) * kRows);
-    HWY_DYNAMIC_DISPATCH(AddProductOn)
-    (a.Slice(0, task * kRows, end), b, c.Slice(0, task * kRows, end));
+  ParallelRanges(c.shape[0], 128, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(AddProductOn)(a.Slice(0, begin, end), b, c.Slice(0, begin, end));
   });
 }
 

@@ -37,15 +37,20 @@ Tensor Converted(const TensorView& view, DType dtype) {
 template <class Real>
 void StartRows(const TensorView& c, const GemmOptions& options) {
   if (options.accumulate && !options.bias.defined()) return;
-  constexpr int64_t kRows = 64;
-  ParallelFor(CeilDiv(c.shape[0], kRows), [&](int64_t task, int /*thread*/) {
-    const Real* bias = options.bias.as<Real>();
-    for (int64_t i = task * kRows; i < std::min(c.shape[0], (task + 1) * kRows); ++i) {
-      Real* row = c.as<Real>() + i * c.strides[0];
-      if (!options.accumulate) std::fill_n(row, c.shape[1], 0);
-      if (bias != nullptr) std::transform(row, row + c.shape[1], bias, row, std::plus<>());
-    }
-  });
+  ParallelRanges(c.shape[0], CeilDiv<int64_t>(1 << 15, c.shape[1]),
+                 [&](int64_t begin, int64_t end) {
+                   const Real* bias = options.bias.as<Real>();
+                   for (int64_t i = begin; i < end; ++i) {
+                     Real* row = c.as<Real>() + i * c.strides[0];
+                     if (bias == nullptr) {
+                       std::fill_n(row, c.shape[1], 0);
+                     } else if (options.accumulate) {
+                       std::transform(row, row + c.shape[1], bias, row, std::plus<>());
+                     } else {
+                       std::copy_n(bias, c.shape[1], row);
+                     }
+                   }
+                 });
 }
 
 void FloatGemm(const TensorView& a, const TensorView& b, const TensorView& c,

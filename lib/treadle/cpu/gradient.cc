@@ -1,170 +1,172 @@
 // From occupancies to the gradient of the logits.
+#include <array>
 #include <cstring>
 #include <vector>
 
 #include "treadle/backend/host_memory.h"
+#include "treadle/base/parallel.h"
 #include "treadle/cpu/cpu_loss.h"
 #include "treadle/cpu/folded_frame.h"
 #include "treadle/cpu/row_tasks.h"
+#include "treadle/kernels/row_gradient.h"
 #include "treadle/kernels/skipping.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "treadle/cpu/gradient.cc"
 #include <hwy/foreach_target.h>
 
+#include "treadle/cpu/row_block-inl.h"
 #include "treadle/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::HWY_NAMESPACE {
 namespace {
 
-// out = scale * clamp(factor * exp(in - shift)). `count` is at least one vector, and `out` may be
-// `in`: the last vector, which overlaps the one before it, is read first.
-template <class Real>
-HWY_INLINE void DenseGradient(const Real* in, int count, const RowGradient<Real>& row, Real scale,
-                              Real limit, const char* next, int element_size, Real* out) {
-  const hn::ScalableTag<Real> d;
-  const int last = count - LanesOf(d);
-  const auto shift = Splat(d, row.shift);
-  const auto factor = Splat(d, row.factor * scale);
-  const auto bound = Splat(d, limit * std::abs(scale));
-  const auto tail = hn::LoadU(d, in + last);
-  for (int i = 0; i < count; i += LanesOf(d)) {
-    __builtin_prefetch(next + int64_t{i} * element_size);
-    auto value = hn::Mul(factor, ExpOf(d, hn::Sub(i < last ? hn::LoadU(d, in + i) : tail, shift)));
-    if (limit < kInfinity) {
-      value = hn::IfThenElse(hn::Gt(hn::Abs(value), bound), hn::CopySign(bound, value), value);
-    }
-    hn::StoreU(value, d, out + std::min(i, last));
-  }
-}
-
+// Rows that are kept wait in a block, which gives memory time to fetch them.
 template <class Real>
 class GradientWriter {
  public:
-  explicit GradientWriter(const GradientArgs& args)
+  GradientWriter(const GradientArgs& args, TaskRows& logits, TaskRows& gradient)
       : args_(args),
-        size_(args.rules.vocabulary.size),
-        count_(std::max(args.rules.vocabulary.tokens, LanesOf(hn::ScalableTag<Real>()))),
-        direct_in_(IsDirect(args.logits)),
-        direct_out_(IsDirect(args.gradient)),
-        buffer_(size_ + kMaxLanes) {}
+        logits_(logits),
+        gradient_(gradient),
+        ahead_(2 * logits.pitch()),
+        norms_(args.rules) {}
 
-  void Run(const RowTask& task) {
+  HWY_NOINLINE HWY_FLATTEN void Run(const RowTask& task) {
+    const Cells cells = args_.cells;  // A copy cannot alias the results.
     for (int64_t item = task.begin; item < task.end;) {
       const RowRun run = NextRun(args_.cells, args_.logits, task, item);
-      const int64_t in = run.OffsetOf(args_.cells, args_.logits);
-      const int64_t out = run.OffsetOf(args_.cells, args_.gradient);
+      const char* in = logits_.Start(run);
+      char* out = gradient_.Start(run);
+      const float cutoff = args_.cutoffs[run.b];
       int written = 0;
       for (int row = run.live.begin; row < run.live.end; ++row) {
         const Cell cell = run.CellOf(row);
-        if (!Keeps(RowMass<Real>(args_.cells, cell), args_.cutoffs[cell.b])) continue;
+        if (!Keeps(RowMass<Real>(cells, cell), cutoff)) continue;
         Zero(out, {written, row});
-        const Place place{cell.b, in + row * args_.logits.row_stride,
-                          out + row * args_.gradient.row_stride};
-        if (args_.cells.frame_rows) {
-          WriteShared(cell, place);
-        } else {
-          Write(args_.cells, cell, place);
-        }
         written = row + 1;
+        const char* logits = in + row * logits_.pitch();
+        __builtin_prefetch(logits);
+        __builtin_prefetch(logits + 64);
+        __builtin_prefetch(logits + 128);
+        rows_[size_++] = {RowSite<Real>::At(cells, args_.rules, cell), logits,
+                          out + row * gradient_.pitch(), run.b};
+        if (size_ == kRows) Flush();
       }
       Zero(out, {written, run.count});
     }
-  }
-
-  void Zero(int64_t first, Span rows) {
-    const Rows& gradient = args_.gradient;
-    const int size = SizeOf(gradient.dtype);
-    if (rows.size() == 0) return;
-    if (gradient.unit_stride == 1 && gradient.row_stride == size_) {
-      std::memset(static_cast<char*>(gradient.data) + (first + int64_t{rows.begin} * size_) * size,
-                  0, size_t{1} * rows.size() * size_ * size);
-      return;
-    }
-    std::fill(buffer_.begin(), buffer_.end(), 0);
-    for (int row = rows.begin; row < rows.end; ++row) Store(first + row * gradient.row_stride);
+    Flush();
   }
 
  private:
-  // A row's utterance, and its offsets in the logits and in the gradient.
-  struct Place {
+  static constexpr int kRows = kBlockRows<Real>;
+
+  struct Row {
+    RowSite<Real> site;
+    const void* logits;
+    char* gradient;
     int b;
-    int64_t in;
-    int64_t out;
   };
 
-  bool IsDirect(const Rows& rows) const {
-    return rows.dtype == DTypeOf<Real>() && rows.unit_stride == 1 && count_ <= size_;
-  }
-
-  void Store(int64_t offset) {
-    const Rows& gradient = args_.gradient;
-    StoreRow(buffer_.data(), size_, gradient.data, gradient.dtype, offset, gradient.unit_stride);
-  }
-
-  HWY_NOINLINE HWY_FLATTEN void WriteShared(Cell first, const Place& place) {
-    Write(frame_.Fold(args_.cells, args_.rules, first), {}, place);
-  }
-
-  HWY_INLINE void Write(const Cells& cells, Cell cell, const Place& place) {
-    const auto [b, in_offset, out_offset] = place;
-    const Rows& logits = args_.logits;
-    const Real* in =
-        direct_in_ ? static_cast<const Real*>(logits.data) + in_offset : buffer_.data();
-    Real* out = direct_out_ ? static_cast<Real*>(args_.gradient.data) + out_offset : buffer_.data();
-    if (!direct_in_) {
-      LoadRow(logits.data, logits.dtype, in_offset, logits.unit_stride, size_, buffer_.data());
-    }
-    const auto logit = [in](int unit) { return in[unit]; };
-    const Real scale = args_.scales != nullptr ? static_cast<const Real*>(args_.scales)[b] : 1;
-    const RowGradient<Real> row(cells, args_.rules, cell, scale, logit);
-    patches_.resize(row.patches());
-    for (int i = 0; i < row.patches(); ++i) patches_[i] = row.PatchAt(i, logit);
-
-    if (row.factor == 0) {
-      std::fill_n(out, size_, 0);
+  HWY_INLINE void Zero(char* start, Span rows) const {
+    if (rows.size() == 0) return;
+    const int64_t pitch = gradient_.pitch();
+    const int64_t bytes = int64_t{args_.rules.vocabulary.size} * SizeOf(gradient_.dtype());
+    if (pitch == bytes || gradient_.copied()) {
+      std::memset(start + rows.begin * pitch, 0, rows.size() * pitch);
     } else {
-      const int size = SizeOf(logits.dtype);
-      const char* next =
-          static_cast<const char*>(logits.data) + (in_offset + 2 * logits.row_stride) * size;
-      DenseGradient(in, count_, row, scale, static_cast<Real>(args_.rules.clamp), next, size, out);
+      for (int row = rows.begin; row < rows.end; ++row) std::memset(start + row * pitch, 0, bytes);
+    }
+  }
+
+  HWY_NOINLINE HWY_FLATTEN void Flush() {
+    const RowRules rules = args_.rules;
+    for (int i = 0; i < size_; ++i) {
+      const Row& row = rows_[i];
+      const auto statistics =
+          RowStatistics<Real>::Load(rules, row.site.records + args_.cells.slots);
+      rest_[i] = statistics.rest;
+      rest_max_[i] = statistics.rest_max;
+      argmax_[i] = statistics.argmax;
+      norms_.Pick(rules, i, row.site, {row.logits, logits_.dtype()});
+    }
+    norms_.Complete(rules, rest_, rest_max_);
+    for (int i = 0; i < size_; ++i) {
+      const Row& row = rows_[i];
+      const Real scale =
+          args_.scales != nullptr ? static_cast<const Real*>(args_.scales)[row.b] : 1;
+      const RowSite<Real> site = args_.cells.frame_rows ? Fold(row) : row.site;
+      Write(row, RowGradient<Real>(rules, site, norms_[i], argmax_[i], scale), scale);
+    }
+    size_ = 0;
+  }
+
+  HWY_NOINLINE RowSite<Real> Fold(const Row& row) {
+    return frame_.Fold(args_.cells, args_.rules, row.b, row.site);
+  }
+
+  HWY_INLINE void Write(const Row& row, const RowGradient<Real>& gradient, Real scale) {
+    const RowReader<Real> logit{row.logits, logits_.dtype()};
+    patches_.resize(gradient.patches());
+    for (int i = 0; i < gradient.patches(); ++i) patches_[i] = gradient.PatchAt(i, logit);
+    if (gradient.factor == 0) {
+      Zero(row.gradient, {0, 1});
+    } else {
+      WriteDense(logit, gradient, scale, row.gradient);
     }
     for (const Patch<Real>& patch : patches_) {
-      if (patch.unit >= 0) out[patch.unit] = patch.value;
+      if (patch.unit >= 0) StoreFloat(row.gradient, gradient_.dtype(), patch.unit, patch.value);
     }
-    if (!direct_out_) Store(out_offset);
   }
 
-  const GradientArgs args_;
-  const int size_;
-  const int count_;
-  const bool direct_in_;  // Rows can be read, or written, where they are.
-  const bool direct_out_;
-  std::vector<Real> buffer_;
+  // scale * clamp(factor * exp(logit - shift)) for each token. `out` may be the logits: the last
+  // vector, which overlaps the one before it, is read first.
+  HWY_INLINE void WriteDense(const RowReader<Real>& in, const RowGradient<Real>& row, Real scale,
+                             void* out) const {
+    const RowTag<Real> d;
+    const int count = args_.rules.vocabulary.tokens;
+    const int last = std::max(count - kRows, 0);
+    const DType out_dtype = gradient_.dtype();
+    const char* next = static_cast<const char*>(in.row) + ahead_;
+    const int64_t size = SizeOf(in.dtype);
+    const auto limit = static_cast<Real>(args_.rules.clamp);
+    const auto shift = Splat(d, row.shift);
+    const auto factor = Splat(d, row.factor * scale);
+    const auto bound = Splat(d, limit * std::abs(scale));
+    const auto tail = LoadFloats(d, in.row, in.dtype, last);
+    for (int i = 0; i < count; i += kRows) {
+      __builtin_prefetch(next + i * size);
+      const auto logits = i < last ? LoadFloats(d, in.row, in.dtype, i) : tail;
+      auto value = hn::Mul(factor, ExpOf(d, hn::Sub(logits, shift)));
+      if (limit < kInfinity) {
+        value = hn::IfThenElse(hn::Gt(hn::Abs(value), bound), hn::CopySign(bound, value), value);
+      }
+      StoreFloats(value, d, out, out_dtype, std::min(i, last));
+    }
+  }
+
+  const GradientArgs& args_;
+  TaskRows& logits_;
+  TaskRows& gradient_;
+  const int64_t ahead_;  // How far ahead to prefetch, in bytes.
+  std::array<Row, kRows> rows_{};
+  int size_ = 0;
+  Lanes<Real> rest_{};
+  Lanes<Real> rest_max_{};
+  std::array<int, kRows> argmax_{};
+  BlockNorms<Real> norms_;
   std::vector<Patch<Real>> patches_;
   FoldedFrame<Real> frame_;
 };
 
 }  // namespace
 
-HWY_FLATTEN void GradientTask(const GradientArgs& args, const RowTask& task) {
-  if (args.cells.real == DType::kFloat64) {
-    GradientWriter<double>(args).Run(task);
-  } else {
-    GradientWriter<float>(args).Run(task);
-  }
-}
-
-// Packed logits may have more rows than the utterances use.
-void ZeroSpareRows(const GradientArgs& args) {
-  int64_t used = 0;
-  for (int b = 0; b < args.cells.batch; ++b) {
-    const Utterance& utterance = args.cells.utterances[b];
-    used += int64_t{utterance.frames} * (args.cells.frame_rows ? 1 : utterance.labels + 1);
-  }
-  GradientWriter<float> writer(args);
-  for (; used < args.gradient.count; ++used) writer.Zero(used * args.gradient.row_stride, {0, 1});
+void GradientTask(const GradientArgs& args, const RowTask& task, TaskRows& logits,
+                  TaskRows& gradient) {
+  if (args.cells.real == DType::kFloat64)
+    return GradientWriter<double>(args, logits, gradient).Run(task);
+  GradientWriter<float>(args, logits, gradient).Run(task);
 }
 
 }  // namespace treadle::HWY_NAMESPACE
@@ -172,27 +174,74 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace treadle {
+namespace {
 
-HWY_EXPORT(GradientTask);
-HWY_EXPORT(ZeroSpareRows);
-
-void CpuLoss::Gradient(const GradientArgs& args) {
-  const Rows& gradient = args.gradient;
-  const bool packed = gradient.layout == RowLayout::kPacked;
-  if (gradient.layout != RowLayout::kListed) {
-    // The caller's buffer is usually fresh, and its page faults cost more than all the arithmetic.
-    const int64_t elements =
-        packed ? gradient.count * gradient.row_stride : args.cells.batch * gradient.batch_stride;
-    const int64_t rows =
-        gradient.count * (packed ? 1 : int64_t{args.cells.batch} * args.cells.frames);
-    if (elements == rows * args.rules.vocabulary.size) {
-      AdviseHugePages(gradient.data, elements * SizeOf(gradient.dtype));
+// `cells` is a copy, so that it cannot alias the counts.
+template <class Real>
+float FindCutoff(const Cells cells, int b, double share) {
+  std::array<uint32_t, kMassBins> counts{};
+  for (int t = 0; t < cells.utterances[b].frames; ++t) {
+    const Span rows = cells.RowsAt(b, t);
+    for (int u = rows.begin; u < rows.end; ++u) {
+      ++counts[MassBin(static_cast<float>(RowMass<Real>(cells, {b, t, u})))];
     }
   }
-  ForEachRowTask(args.cells, gradient, args.rules.vocabulary.size, [&](const RowTask& task) {
-    HWY_DYNAMIC_DISPATCH(GradientTask)(args, task);
+  return CutoffFor(counts.data(), share);
+}
+
+// The rows of a frame that a task needs in any of its frames.
+template <class Real>
+Span KeptRows(const GradientArgs& args, const RowTask& task) {
+  Span kept{INT32_MAX, 0};
+  for (int64_t item = task.begin; item < task.end;) {
+    const RowRun run = NextRun(args.cells, args.logits, task, item);
+    for (int row = run.live.begin; row < run.live.end; ++row) {
+      if (!kept.contains(row) &&
+          Keeps(RowMass<Real>(args.cells, run.CellOf(row)), args.cutoffs[run.b])) {
+        kept = {std::min(kept.begin, row), std::max(kept.end, row + 1)};
+      }
+    }
+  }
+  return kept;
+}
+
+// The caller's buffer is usually fresh, and its page faults cost more than all the arithmetic.
+void AskForHugePages(const Cells& cells, const Rows& gradient, int outputs) {
+  if (gradient.layout == RowLayout::kListed) return;
+  const bool packed = gradient.layout == RowLayout::kPacked;
+  const int64_t span =
+      packed ? gradient.count * gradient.row_stride : cells.batch * gradient.batch_stride;
+  const int64_t rows = gradient.count * (packed ? 1 : int64_t{cells.batch} * cells.frames);
+  if (span == rows * outputs) AdviseHugePages(gradient.data, span * SizeOf(gradient.dtype));
+}
+
+}  // namespace
+
+HWY_EXPORT(GradientTask);
+
+void CpuLoss::FindCutoffs(const Cells& cells, double share, float* cutoffs) {
+  ParallelFor(cells.batch, [&](int64_t b, int /*thread*/) {
+    cutoffs[b] = VisitReal(cells.real, [&]<class Real>(Real) {
+      return FindCutoff<Real>(cells, static_cast<int>(b), share);
+    });
   });
-  if (packed) HWY_DYNAMIC_DISPATCH(ZeroSpareRows)(args);
+}
+
+void CpuLoss::Gradient(const GradientArgs& args) {
+  const int outputs = args.rules.vocabulary.size;
+  AskForHugePages(args.cells, args.gradient, outputs);
+  const std::vector<RowTask> tasks = RowTasks(args.cells, args.gradient, outputs);
+  std::vector<TaskRows> logits(HostThreads(), {args.cells, args.logits, outputs});
+  std::vector<TaskRows> gradient(HostThreads(), {args.cells, args.gradient, outputs});
+  ParallelFor(std::ssize(tasks), [&](int64_t task, int thread) {
+    if (logits[thread].copied()) {
+      const auto kept = args.cells.real == DType::kFloat64 ? KeptRows<double> : KeptRows<float>;
+      logits[thread].Fetch(tasks[task], kept(args, tasks[task]));
+    }
+    gradient[thread].Open(tasks[task]);
+    HWY_DYNAMIC_DISPATCH(GradientTask)(args, tasks[task], logits[thread], gradient[thread]);
+    gradient[thread].PutBack();
+  });
 }
 
 }  // namespace treadle

@@ -15,82 +15,115 @@ namespace {
 // Rows are worked through in pieces of this many units, which stay in the first-level cache.
 constexpr int kPiece = 1024;
 
-// Sets `out` to activation(encoder + predictor) for some units of a cell's row.
-template <class Real, class T>
-HWY_INLINE void Activate(const HiddenInputs& inputs, Cell cell, Span units,
-                         Real* HWY_RESTRICT out) {
-  const T* encoder = static_cast<const T*>(inputs.encoder) + inputs.EncoderAt(cell) + units.begin;
-  const T* predictor =
-      static_cast<const T*>(inputs.predictor) + inputs.PredictorAt(cell) + units.begin;
-  const int count = units.size();
+// Calls `body(d, unit)` for vectors that cover `count` units: whole ones, and then single lanes.
+template <class Real, class Body>
+HWY_INLINE void ForEachVector(int count, const Body& body) {
   const hn::ScalableTag<Real> d;
-  if (inputs.activation == Activation::kRelu) {
-    for (int i = 0; i < count; ++i) {
-      const Real sum = Widen(encoder[i]) + Widen(predictor[i]);
-      out[i] = sum < 0 ? 0 : sum;  // A NaN stays.
-    }
-    return;
-  }
-  for (int i = 0; i < count; ++i) out[i] = Widen(encoder[i]) + Widen(predictor[i]);
-  const bool tanh = inputs.activation == Activation::kTanh;
-  for (int i = 0; i < count; i += LanesOf(d)) {
-    const auto sum = hn::Load(d, out + i);
-    hn::Store(tanh ? TanhOf(d, sum) : SigmoidOf(d, sum), d, out + i);
-  }
+  int unit = 0;
+  for (; unit + LanesOf(d) <= count; unit += LanesOf(d)) body(d, unit);
+  for (; unit < count; ++unit) body(hn::CappedTag<Real, 1>(), unit);
 }
 
-template <class Real>
-HWY_INLINE void Drop(const HiddenInputs& inputs, Cell cell, Span units, Real* HWY_RESTRICT values) {
-  const Dropout dropout = inputs.dropout;
-  if (!dropout.active()) return;
-  const uint64_t seed = inputs.SeedOf(cell);
-  for (int i = 0; i < units.size(); ++i) values[i] *= dropout.Factor<Real>(seed, units.begin + i);
+// A piece of one cell's hidden row.
+template <class Real, class T>
+struct Piece {
+  const T* encoder;
+  const T* predictor;
+  Activation activation;
+  const Real* dropout;  // Null, or each unit's factor.
+
+  // `factors` has room for the piece, whose units are then counted from its first.
+  HWY_INLINE Piece(const HiddenInputs& inputs, Cell cell, Span units, Real* HWY_RESTRICT factors)
+      : encoder(static_cast<const T*>(inputs.encoder) + inputs.EncoderAt(cell) + units.begin),
+        predictor(static_cast<const T*>(inputs.predictor) + inputs.PredictorAt(cell) + units.begin),
+        activation(inputs.activation),
+        dropout(inputs.dropout.active() ? factors : nullptr) {
+    if (dropout == nullptr) return;
+    const Dropout rule = inputs.dropout;
+    const uint64_t seed = inputs.SeedOf(cell);
+    for (int i = 0; i < units.size(); ++i) factors[i] = rule.Factor<Real>(seed, units.begin + i);
+  }
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> Activated(D d, int unit) const {
+    const auto sum = hn::Add(LoadFloats(d, encoder, DTypeOf<T>(), unit),
+                             LoadFloats(d, predictor, DTypeOf<T>(), unit));
+    if (activation == Activation::kRelu)
+      return hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(d)), sum);  // A NaN stays.
+    return activation == Activation::kTanh ? TanhOf(d, sum) : SigmoidOf(d, sum);
+  }
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> Slope(D d, int unit) const {
+    const auto value = Activated(d, unit);
+    const auto one = Splat(d, 1);
+    if (activation == Activation::kRelu) return hn::IfThenElseZero(hn::Gt(value, hn::Zero(d)), one);
+    return activation == Activation::kTanh ? hn::NegMulAdd(value, value, one)
+                                           : hn::Mul(value, hn::Sub(one, value));
+  }
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> Dropped(D d, int unit, hn::Vec<D> value) const {
+    return dropout != nullptr ? hn::Mul(value, hn::LoadU(d, dropout + unit)) : value;
+  }
+};
+
+// Calls `visit(row, cell)` for those of `rows` that are not padding, and returns where they end.
+template <class Visitor>
+HWY_INLINE int ForEachListed(const HiddenInputs& inputs, Span rows, const Visitor& visit) {
+  Cell cell{};
+  int64_t frame_end = -1;  // The index past the last cell of `cell`'s frame.
+  int row = rows.begin;
+  for (; row < rows.end && inputs.list[row] >= 0; ++row) {
+    if (inputs.list[row] < frame_end) {  // This spares the divisions.
+      cell.u += static_cast<int>(inputs.list[row] - inputs.list[row - 1]);
+    } else {
+      cell = inputs.cells.CellAt(inputs.list[row]);
+      frame_end = (int64_t{cell.b} * inputs.cells.frames + cell.t + 1) * inputs.cells.width;
+    }
+    visit(row, cell);
+  }
+  return row;
 }
 
 template <class Real, class T>
-void HiddenRows(const HiddenInputs& inputs, const TensorView& hidden, Span rows) {
-  HWY_ALIGN Real values[kPiece] = {};
-  for (int row = rows.begin; row < rows.end; ++row) {
-    T* out = hidden.as<T>() + row * hidden.strides[0];
-    if (inputs.list[row] < 0) {
-      std::fill_n(out, inputs.size, T{});
-      continue;
-    }
-    const Cell cell = inputs.cells.CellAt(inputs.list[row]);
+HWY_FLATTEN void HiddenRows(const HiddenInputs& shared, const TensorView& hidden, Span rows) {
+  const HiddenInputs inputs = shared;  // A copy cannot alias the results.
+  Real factors[kPiece];
+  int row = ForEachListed(inputs, rows, [&](int row, Cell cell) HWY_ATTR {
     for (int first = 0; first < inputs.size; first += kPiece) {
       const Span units{first, std::min(inputs.size, first + kPiece)};
-      Activate<Real, T>(inputs, cell, units, values);
-      Drop(inputs, cell, units, values);
-      StoreRow(values, units.size(), out + first, 1);
+      const Piece<Real, T> piece(inputs, cell, units, factors);
+      T* out = hidden.as<T>() + row * hidden.strides[0] + first;
+      ForEachVector<Real>(units.size(), [&](auto d, int unit) HWY_ATTR {
+        StoreFloats(piece.Dropped(d, unit, piece.Activated(d, unit)), d, out, DTypeOf<T>(), unit);
+      });
     }
-  }
+  });
+  for (; row < rows.end; ++row)
+    std::fill_n(hidden.as<T>() + row * hidden.strides[0], inputs.size, T{});
 }
 
 // Each unit's sums are added to by one thread, row after row, so they repeat bit for bit.
 template <class Real, class T>
-void GradientUnits(const HiddenInputs& inputs, const TensorView& gradient, Span units,
-                   void* encoder_sums, void* predictor_sums) {
-  HWY_ALIGN Real values[kPiece] = {};
-  const int count = units.size();
-  for (int row = 0; row < inputs.count && inputs.list[row] >= 0; ++row) {
-    const Cell cell = inputs.cells.CellAt(inputs.list[row]);
-    const Real* in = gradient.as<Real>() + row * gradient.strides[0] + units.begin;
-    for (int i = 0; i < count; i += 64 / sizeof(Real))
-      __builtin_prefetch(in + 4 * gradient.strides[0] + i);
-    Activate<Real, T>(inputs, cell, units, values);
-    if (inputs.activation == Activation::kRelu) {
-      for (int i = 0; i < count; ++i) values[i] = in[i] * (values[i] > 0 ? Real{1} : Real{0});
-    } else if (inputs.activation == Activation::kTanh) {
-      for (int i = 0; i < count; ++i) values[i] = in[i] * (1 - values[i] * values[i]);
-    } else {
-      for (int i = 0; i < count; ++i) values[i] = in[i] * values[i] * (1 - values[i]);
-    }
-    Drop(inputs, cell, units, values);
+HWY_FLATTEN void GradientUnits(const HiddenInputs& shared, const TensorView& gradient, Span units,
+                               void* encoder_sums, void* predictor_sums) {
+  const HiddenInputs inputs = shared;
+  const int64_t pitch = gradient.strides[0];
+  Real factors[kPiece];
+  ForEachListed(inputs, {0, inputs.count}, [&](int row, Cell cell) HWY_ATTR {
+    const Piece<Real, T> piece(inputs, cell, units, factors);
+    const Real* in = gradient.as<Real>() + row * pitch + units.begin;
     Real* encoder = static_cast<Real*>(encoder_sums) + inputs.EncoderAt(cell) + units.begin;
     Real* predictor = static_cast<Real*>(predictor_sums) + inputs.PredictorAt(cell) + units.begin;
-    for (int i = 0; i < count; ++i) encoder[i] += values[i];
-    for (int i = 0; i < count; ++i) predictor[i] += values[i];
-  }
+    ForEachVector<Real>(units.size(), [&](auto d, int unit) HWY_ATTR {
+      __builtin_prefetch(in + 8 * pitch + unit);
+      const auto value =
+          piece.Dropped(d, unit, hn::Mul(hn::LoadU(d, in + unit), piece.Slope(d, unit)));
+      hn::StoreU(hn::Add(hn::LoadU(d, encoder + unit), value), d, encoder + unit);
+      hn::StoreU(hn::Add(hn::LoadU(d, predictor + unit), value), d, predictor + unit);
+    });
+  });
 }
 
 }  // namespace

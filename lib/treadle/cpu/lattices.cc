@@ -85,10 +85,8 @@ void CpuLoss::SweepLattices(const LatticeArgs& args) {
 }
 
 void CpuLoss::SegmentSum(const SegmentSumArgs& args) {
-  constexpr int64_t kChunk = 1 << 14;
-  ParallelFor(CeilDiv(args.count, kChunk), [&](int64_t chunk, int /*thread*/) {
-    const int64_t end = std::min(args.count, (chunk + 1) * kChunk);
-    for (int64_t segment = chunk * kChunk; segment < end; ++segment) SumSegment(args, segment);
+  ParallelRanges(args.count, 1 << 14, [&](int64_t begin, int64_t end) {
+    for (int64_t segment = begin; segment < end; ++segment) SumSegment(args, segment);
   });
 }
 

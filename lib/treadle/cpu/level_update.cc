@@ -1,5 +1,7 @@
 #include "treadle/cpu/level_update.h"
 
+#include <array>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "treadle/cpu/level_update.cc"
 #include <hwy/foreach_target.h>
@@ -10,96 +12,182 @@ HWY_BEFORE_NAMESPACE();
 namespace treadle::HWY_NAMESPACE {
 namespace {
 
-// As in LogSemiring, values are double and the transcendentals are taken in `Real`.
+// As in LogSemiring, values are double and the transcendentals are taken in `Real`. Two vectors of
+// doubles fill one of floats, so a level is worked through in strips of that many.
 using Wide = hn::CappedTag<double, kLevelPadding>;
 using Values = hn::Vec<Wide>;
-template <class Real>
-using Fine = hn::Rebind<Real, Wide>;
+constexpr int kLanes = static_cast<int>(hn::MaxLanes(Wide()));
 
 template <class Real>
-HWY_INLINE Values ToWide(hn::Vec<Fine<Real>> fine) {
-  if constexpr (std::is_same_v<Real, double>)
+constexpr int kParts = std::is_same_v<Real, float>&& HWY_TARGET != HWY_SCALAR ? 2 : 1;
+template <class Real>
+constexpr int kWidth = kParts<Real>* kLanes;
+template <class Real>
+using Strip = std::array<Values, kParts<Real>>;
+template <class Real>
+using Fine = hn::CappedTag<Real, kWidth<Real>>;
+template <class Real>
+using FinePart = hn::Rebind<Real, Wide>;
+
+template <class Real>
+HWY_INLINE Values ToWide(hn::Vec<FinePart<Real>> fine) {
+  if constexpr (std::is_same_v<Real, double>) {
     return fine;
-  else
+  } else {
     return hn::PromoteTo(Wide(), fine);
-}
-
-template <class Real>
-HWY_INLINE hn::Vec<Fine<Real>> FineExp(Values wide) {
-  if constexpr (std::is_same_v<Real, double>)
-    return ExpOf(Wide(), wide);
-  else
-    return ExpOf(Fine<Real>(), hn::DemoteTo(Fine<Real>(), wide));
-}
-
-// The scores of the paths through `arcs` at one vector of positions, which are `u` and on.
-template <class Real>
-HWY_INLINE Values Through(const LevelArcs& arcs, int u) {
-  const Wide d;
-  const auto weights = hn::LoadU(Fine<Real>(), static_cast<const Real*>(arcs.weights) + u);
-  const Values scores = hn::Add(hn::LoadU(d, arcs.values + u), ToWide<Real>(weights));
-  const int before = arcs.positions.begin - u;
-  const int until = arcs.positions.end - u;
-  if (before <= 0 && until >= LanesOf(d)) return scores;
-  const auto present = hn::AndNot(hn::FirstN(d, std::clamp(before, 0, LanesOf(d))),
-                                  hn::FirstN(d, std::clamp(until, 0, LanesOf(d))));
-  return hn::IfThenElse(present, scores, Splat(d, kLogZero));
-}
-
-HWY_INLINE Values ShiftFor(Values max) {
-  return hn::IfThenZeroElse(hn::Eq(max, Splat(Wide(), kLogZero)), max);
-}
-
-template <class Real>
-HWY_INLINE Values LogSum(const Values* terms, int count) {
-  const Fine<Real> fine;
-  if (count == 2) {  // One exponential will do. A NaN lands in `max` or `min`.
-    const auto first = hn::Gt(terms[0], terms[1]);
-    const Values max = hn::IfThenElse(first, terms[0], terms[1]);
-    const Values min = hn::IfThenElse(first, terms[1], terms[0]);
-    const auto sum = hn::Add(Splat(fine, 1), FineExp<Real>(hn::Sub(min, ShiftFor(max))));
-    return hn::Add(max, ToWide<Real>(LogOf(fine, sum)));
   }
-  Values max = terms[0];
-  for (int i = 1; i < count; ++i) max = hn::Max(max, terms[i]);
-  const Values shift = ShiftFor(max);
-  auto sum = hn::Zero(fine);
-  for (int i = 0; i < count; ++i) sum = hn::Add(sum, FineExp<Real>(hn::Sub(terms[i], shift)));
-  return hn::Add(max, ToWide<Real>(LogOf(fine, sum)));
 }
 
-HWY_INLINE Values Best(const Values* terms, int count) {
-  Values best = terms[0];
+template <class Real>
+HWY_INLINE hn::Vec<FinePart<Real>> PartOf(hn::Vec<Fine<Real>> fine, [[maybe_unused]] int part) {
+  if constexpr (kParts<Real> == 1) {
+    return fine;
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    return part == 0 ? hn::LowerHalf(FinePart<Real>(), fine)
+                     : hn::UpperHalf(FinePart<Real>(), fine);
+#endif
+  }
+}
+
+template <class Real>
+HWY_INLINE hn::Vec<Fine<Real>> FineExp(const Strip<Real>& wide) {
+  const FinePart<Real> part;
+  if constexpr (std::is_same_v<Real, double>) {
+    return ExpOf(Wide(), wide[0]);
+  } else {
+#if HWY_TARGET == HWY_SCALAR
+    return ExpOf(part, hn::DemoteTo(part, wide[0]));
+#else
+    return ExpOf(Fine<Real>(), hn::Combine(Fine<Real>(), hn::DemoteTo(part, wide[1]),
+                                           hn::DemoteTo(part, wide[0])));
+#endif
+  }
+}
+
+// The scores of the paths through `arcs` at the strip of positions from `u` on.
+template <class Real>
+HWY_INLINE Strip<Real> Through(const LevelArcs& arcs, int u) {
+  const Wide d;
+  Strip<Real> scores;
+  for (int part = 0; part < kParts<Real>; ++part) {
+    const int first = u + part * kLanes;
+    const auto weights =
+        hn::LoadU(FinePart<Real>(), static_cast<const Real*>(arcs.weights) + first);
+    scores[part] = hn::Add(hn::LoadU(d, arcs.values + first), ToWide<Real>(weights));
+  }
+  if (HWY_LIKELY(arcs.positions.begin <= u && arcs.positions.end >= u + kWidth<Real>))
+    return scores;
+  for (int part = 0; part < kParts<Real>; ++part) {
+    const Values positions = hn::Add(hn::Iota(d, part * kLanes), Splat(d, u));
+    const auto present = hn::AndNot(hn::Lt(positions, Splat(d, arcs.positions.begin)),
+                                    hn::Lt(positions, Splat(d, arcs.positions.end)));
+    scores[part] = hn::IfThenElse(present, scores[part], Splat(d, kLogZero));
+  }
+  return scores;
+}
+
+// The tropical sum of `count` terms. Here and below, a NaN in any of them stays.
+template <class Real>
+HWY_INLINE Strip<Real> Best(const Strip<Real>* terms, int count) {
+  Strip<Real> best = terms[0];
   for (int i = 1; i < count; ++i) {
-    best = hn::IfThenElse(hn::Or(hn::Gt(terms[i], best), hn::IsNaN(terms[i])), terms[i], best);
+    for (int part = 0; part < kParts<Real>; ++part) {
+      const Values term = terms[i][part];
+      best[part] =
+          hn::IfThenElse(hn::Or(hn::Gt(term, best[part]), hn::IsNaN(term)), term, best[part]);
+    }
   }
   return best;
 }
 
+// A sum in the log semiring is `max` plus the logarithm of `sum`, or of 1 + `sum` for two terms.
 template <class Real>
-void Update(bool tropical, std::span<const LevelArcs> all_arcs, Span positions, double* out) {
-  const Wide d;
-  for (int u = positions.begin; u < positions.end; u += LanesOf(d)) {
-    Values terms[kMaxSteps];
-    terms[0] = Splat(d, kLogZero);
-    int count = 0;
-    for (const LevelArcs& arcs : all_arcs) {
-      if (arcs.positions.end > u && arcs.positions.begin < u + LanesOf(d)) {
-        terms[count++] = Through<Real>(arcs, u);
+struct Unfinished {
+  Strip<Real> max;
+  hn::Vec<Fine<Real>> sum;
+  int count;
+};
+
+template <class Real>
+HWY_INLINE Unfinished<Real> StartLogSum(const Strip<Real>* terms, int count) {
+  Strip<Real> max = terms[0];
+  Strip<Real> gaps;
+  if (count == 2) {  // One exponential will do.
+    for (int part = 0; part < kParts<Real>; ++part) {
+      const auto first = hn::Gt(terms[0][part], terms[1][part]);
+      max[part] = hn::IfThenElse(first, terms[0][part], terms[1][part]);
+      gaps[part] = hn::Sub(hn::IfThenElse(first, terms[1][part], terms[0][part]),
+                           ShiftOf(Wide(), max[part]));
+    }
+    return {max, FineExp<Real>(gaps), count};
+  }
+  for (int i = 1; i < count; ++i) {
+    for (int part = 0; part < kParts<Real>; ++part) max[part] = hn::Max(max[part], terms[i][part]);
+  }
+  auto sum = hn::Zero(Fine<Real>());
+  for (int i = 0; i < count; ++i) {
+    for (int part = 0; part < kParts<Real>; ++part)
+      gaps[part] = hn::Sub(terms[i][part], ShiftOf(Wide(), max[part]));
+    sum = hn::Add(sum, FineExp<Real>(gaps));
+  }
+  return {max, sum, count};
+}
+
+template <class Real>
+HWY_INLINE Unfinished<Real> Start(bool tropical, std::span<const LevelArcs> all_arcs, int u) {
+  if (all_arcs.size() == 2 && !tropical) {  // The usual case stays in registers.
+    const Strip<Real> terms[] = {Through<Real>(all_arcs[0], u), Through<Real>(all_arcs[1], u)};
+    return StartLogSum<Real>(terms, 2);
+  }
+  Strip<Real> terms[kMaxSteps];
+  terms[0].fill(Splat(Wide(), kLogZero));
+  int count = 0;
+  for (const LevelArcs& arcs : all_arcs) {
+    if (arcs.positions.end > u && arcs.positions.begin < u + kWidth<Real>)
+      terms[count++] = Through<Real>(arcs, u);
+  }
+  if (tropical || count < 2) return {Best<Real>(terms, count), hn::Zero(Fine<Real>()), 1};
+  return StartLogSum<Real>(terms, count);
+}
+
+// A strip is one long chain of dependent instructions, so several are started before any is
+// finished.
+template <class Real>
+void Update(bool tropical, std::span<const LevelArcs> arcs, Span positions, double* out) {
+  const Fine<Real> fine;
+  for (int u = positions.begin; u < positions.end;) {
+    Unfinished<Real> strips[16];
+    Unfinished<Real>* end = strips;
+    for (int first = u; first < positions.end && end < std::end(strips); first += kWidth<Real>) {
+      *end++ = Start<Real>(tropical, arcs, first);
+    }
+    for (const auto& [max, sum, count] : std::span(strips, end)) {
+      const auto correction =
+          count == 1 ? sum : (count == 2 ? LogOfOnePlus(fine, sum) : LogOf(fine, sum));
+      for (int part = 0; part < kParts<Real> && u < positions.end; ++part, u += kLanes) {
+        hn::StoreU(hn::Add(max[part], ToWide<Real>(PartOf<Real>(correction, part))), Wide(),
+                   out + u);
       }
     }
-    hn::StoreU(tropical || count < 2 ? Best(terms, count) : LogSum<Real>(terms, count), d, out + u);
   }
 }
 
 template <class Real>
 void Occupy(const LevelArcs& arcs, Span positions, const double* alpha, double total) {
   const Wide d;
-  const int skipped = (arcs.positions.begin - positions.begin) / LanesOf(d) * LanesOf(d);
-  for (int u = positions.begin + skipped; u < arcs.positions.end; u += LanesOf(d)) {
-    const Values before = hn::Sub(hn::LoadU(d, alpha + u), Splat(d, total));
-    hn::StoreU(FineExp<Real>(hn::Add(before, Through<Real>(arcs, u))), Fine<Real>(),
-               static_cast<Real*>(arcs.weights) + u);
+  const int skipped = (arcs.positions.begin - positions.begin) / kLanes * kLanes;
+  for (int u = positions.begin + skipped; u < arcs.positions.end; u += kWidth<Real>) {
+    Strip<Real> scores = Through<Real>(arcs, u);
+    for (int part = 0; part < kParts<Real>; ++part) {
+      const Values before = hn::Sub(hn::LoadU(d, alpha + u + part * kLanes), Splat(d, total));
+      scores[part] = hn::Add(before, scores[part]);
+    }
+    const auto occupancies = FineExp<Real>(scores);
+    for (int part = 0; part < kParts<Real> && u + part * kLanes < arcs.positions.end; ++part) {
+      hn::StoreU(PartOf<Real>(occupancies, part), FinePart<Real>(),
+                 static_cast<Real*>(arcs.weights) + u + part * kLanes);
+    }
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace treadle {
 
-/// How many elements the functions below may read or write past a level's end.
+/// The functions below may write this many elements past a level's end, and read twice as many.
 inline constexpr int kLevelPadding = 8;
 
 /// The arcs of one step into, or out of, a level. Both arrays are indexed by the position on the

@@ -139,7 +139,7 @@ void UpdateChunk(const nn::AdamRule rule, const nn::ParameterChunk chunk, float 
     for (int i = 0; i < chunk.size; ++i) {
       rule.Update(clip * chunk.gradient[i], chunk.value[i], chunk.mean[i], chunk.square[i]);
     }
-    if (chunk.rounded != nullptr) StoreRow(chunk.value, chunk.size, chunk.rounded, 1);
+    if (chunk.rounded != nullptr) StoreRow(chunk.value, chunk.size, chunk.rounded);
   }
   std::fill_n(chunk.gradient, chunk.size, 0.0F);
 }

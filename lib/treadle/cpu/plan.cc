@@ -1,9 +1,4 @@
-#include <array>
-
-#include "treadle/base/error.h"
-#include "treadle/base/parallel.h"
 #include "treadle/cpu/cpu_loss.h"
-#include "treadle/kernels/skipping.h"
 
 namespace treadle {
 
@@ -22,22 +17,6 @@ void CpuLoss::Plan(const PlanArgs& args) {
       LinkColumn(cells, b, column);
     }
   }
-}
-
-void CpuLoss::FindCutoffs(const Cells& cells, double share, float* cutoffs) {
-  ParallelFor(cells.batch, [&](int64_t index, int /*thread*/) {
-    const int b = static_cast<int>(index);
-    std::array<uint32_t, kMassBins> counts{};
-    VisitReal(cells.real, [&]<class Real>(Real) {
-      for (int t = 0; t < cells.utterances[b].frames; ++t) {
-        const Span rows = cells.RowsAt(b, t);
-        for (int u = rows.begin; u < rows.end; ++u) {
-          ++counts[MassBin(static_cast<float>(RowMass<Real>(cells, {b, t, u})))];
-        }
-      }
-    });
-    cutoffs[b] = CutoffFor(counts.data(), share);
-  });
 }
 
 }  // namespace treadle

@@ -1,5 +1,6 @@
-// The normalisers of several rows at once, a row to a lane. Highway includes this once per
-// instruction set.
+// Several rows at once, a row to a lane. Taken one at a time, the chain of exponentials and
+// logarithms in a row's normalisers costs as much as summing a few hundred logits. Highway includes
+// this once per instruction set.
 #if defined(TREADLE_CPU_ROW_BLOCK_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TREADLE_CPU_ROW_BLOCK_INL_H_
 #undef TREADLE_CPU_ROW_BLOCK_INL_H_
@@ -10,127 +11,107 @@
 #include <array>
 #include <vector>
 
+#include "treadle/cpu/row_tasks.h"
 #include "treadle/cpu/simd-inl.h"
 #include "treadle/kernels/row.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::HWY_NAMESPACE {
 
-inline constexpr int kBlockRows = 16;
-
-/// A RowSummary whose sum may have any shift.
 template <class Real>
-struct TokenSums {
-  Real max;
-  Real shift;
-  Real sum;  ///< Of exp(logit - shift).
-  int argmax = -1;
+using RowTag = hn::CappedTag<Real, kLeastRow>;
+
+template <class Real>
+inline constexpr int kBlockRows = static_cast<int>(hn::MaxLanes(RowTag<Real>()));
+
+/// A vector as a number, for RowNorms. That is compiled for no instruction set in particular, so
+/// this holds a plain array and its functions are not forced inline.
+template <class Real>
+class Lanes {
+ public:
+  using Vector = hn::Vec<RowTag<Real>>;
+
+  Lanes() = default;
+  explicit Lanes(double value) { Set(Splat(RowTag<Real>(), value)); }
+  static HWY_INLINE Lanes Of(Vector vector) {
+    Lanes lanes;
+    lanes.Set(vector);
+    return lanes;
+  }
+
+  HWY_INLINE Vector vector() const { return hn::LoadU(RowTag<Real>(), values_.data()); }
+  Real& operator[](int lane) { return values_[lane]; }
+  Real operator[](int lane) const { return values_[lane]; }
+
+  Lanes operator+(const Lanes& other) const { return Of(hn::Add(vector(), other.vector())); }
+  Lanes operator-(const Lanes& other) const { return Of(hn::Sub(vector(), other.vector())); }
+
+ private:
+  HWY_INLINE void Set(Vector vector) { hn::StoreU(vector, RowTag<Real>(), values_.data()); }
+
+  std::array<Real, kBlockRows<Real>> values_;
 };
 
-/// The vector form of RowNorms' constructor. Taken a row at a time, its chain of exponentials and
-/// logarithms costs as much as summing a few hundred logits.
 template <class Real>
-class RowBlock {
- public:
-  explicit RowBlock(const RowRules& rules)
-      : rules_(rules),
-        durations_(rules.log_probs ? 0 : rules.vocabulary.size - rules.vocabulary.tokens) {}
+Lanes<Real> Larger(Lanes<Real> a, Lanes<Real> b) {
+  return a.Of(hn::IfThenElse(hn::Gt(a.vector(), b.vector()), a.vector(), b.vector()));
+}
+template <class Real>
+Lanes<Real> Smaller(Lanes<Real> a, Lanes<Real> b) {
+  return a.Of(hn::IfThenElse(hn::Lt(a.vector(), b.vector()), a.vector(), b.vector()));
+}
+template <class Real>
+Lanes<Real> ShiftFor(Lanes<Real> max) {
+  return max.Of(ShiftOf(RowTag<Real>(), max.vector()));
+}
+template <class Real>
+Lanes<Real> Exp(Lanes<Real> value) {
+  return value.Of(ExpOf(RowTag<Real>(), value.vector()));
+}
+template <class Real>
+Lanes<Real> Log(Lanes<Real> value) {
+  return value.Of(LogOf(RowTag<Real>(), value.vector()));
+}
 
-  /// `label` is RowRules::LabelOf() the row's cell.
-  template <class Logit>
-  HWY_INLINE void Set(int row, const TokenSums<Real>& summary, int label, const Logit& logit) {
-    max_[row] = summary.max;
-    shift_[row] = summary.shift;
-    sum_[row] = summary.sum;
-    if (rules_.split()) {
-      argmax_[row] = summary.argmax;
-      label_logit_[row] = label >= 0 ? logit(label) : static_cast<Real>(kLogZero);
-      blank_logit_[row] = logit(rules_.vocabulary.blank);
+/// The normalisers of up to kBlockRows rows.
+template <class Real>
+class BlockNorms {
+ public:
+  explicit BlockNorms(const RowRules& rules)
+      : durations_(rules.log_probs ? 0 : rules.vocabulary.size - rules.vocabulary.tokens,
+                   Lanes<Real>(0)) {}
+
+  /// Takes the few logits of a row that its normalisers depend on.
+  HWY_INLINE void Pick(const RowRules& rules, int row, const RowSite<Real>& site,
+                       const RowReader<Real>& logit) {
+    if (rules.split()) {
+      norms_.label_logit[row] = site.LabelLogit(logit);
+      blank_logit_[row] = logit(rules.vocabulary.blank);
     }
-    for (int unit = rules_.vocabulary.tokens; Lanes & lanes : durations_)
+    for (int unit = rules.vocabulary.tokens; Lanes<Real> & lanes : durations_)
       lanes[row] = logit(unit++);
   }
 
-  /// Once the first `rows` are set.
-  HWY_INLINE void Normalize(int rows) {
-    for (int row = 0; row < rows; row += LanesOf(D())) {
-      NormalizeTokens(row);
-      if (!durations_.empty()) NormalizeDurations(row);
-    }
+  /// Once the rows are picked.
+  HWY_INLINE void Complete(const RowRules& rules, const Lanes<Real>& rest,
+                           const Lanes<Real>& rest_max) {
+    norms_.rest = rest;
+    norms_.rest_max = rest_max;
+    norms_.Complete(rules, [&](int unit) {
+      return unit < rules.vocabulary.tokens ? blank_logit_
+                                            : durations_[unit - rules.vocabulary.tokens];
+    });
   }
 
-  /// Stores a row's statistics, as StoreSummary() does, and returns its normalisers.
-  HWY_INLINE RowNorms<Real> Finish(int row, Real* statistics) const {
-    RowNorms<Real> norms(RowRules{}, &rest_[row], -1, [](int /*unit*/) { return Real{0}; });
-    statistics[0] = rest_[row];
-    if (rules_.split()) {
-      statistics[1] = norms.rest_max = max_[row];
-      statistics[2] = static_cast<Real>(argmax_[row]);
-      norms.label_logit = label_logit_[row];
-      norms.non_blank = non_blank_[row];
-    }
-    norms.token = token_[row];
-    norms.blank = blank_[row];
-    norms.duration = duration_[row];
-    return norms;
+  HWY_INLINE RowNorms<Real> operator[](int row) const {
+    return {norms_.rest[row],  norms_.rest_max[row], norms_.label_logit[row], norms_.non_blank[row],
+            norms_.token[row], norms_.blank[row],    norms_.duration[row]};
   }
 
  private:
-  using D = hn::CappedTag<Real, kBlockRows>;
-  using V = hn::Vec<D>;
-  using Lanes = std::array<Real, kBlockRows>;
-
-  static HWY_INLINE V Load(const Lanes& lanes, int row) { return hn::LoadU(D(), &lanes[row]); }
-  static HWY_INLINE void Store(V value, Lanes& lanes, int row) {
-    hn::StoreU(value, D(), &lanes[row]);
-  }
-
-  static HWY_INLINE V Shift(V max) {
-    return hn::IfThenZeroElse(hn::Eq(max, Splat(D(), kLogZero)), max);
-  }
-
-  static HWY_INLINE V LogSum(V a, V b) {
-    const V max = hn::IfThenElse(hn::Gt(a, b), a, b);
-    const V min = hn::IfThenElse(hn::Gt(a, b), b, a);  // A NaN lands in one of the two.
-    return hn::Add(max, LogOf(D(), hn::Add(Splat(D(), 1), ExpOf(D(), hn::Sub(min, Shift(max))))));
-  }
-
-  HWY_INLINE void NormalizeTokens(int row) {
-    if (!rules_.needs_summary()) return;
-    // Relative to the largest term, so that a confident row's normaliser is exactly its maximum.
-    const V max = Load(max_, row);
-    const V largest = ExpOf(D(), hn::Sub(Shift(max), Load(shift_, row)));
-    const V rest = hn::Add(max, LogOf(D(), hn::Div(Load(sum_, row), largest)));
-    Store(rest, rest_, row);
-    V token = Shift(rest);
-    V blank = token;
-    if (rules_.split()) {
-      const V non_blank = LogSum(rest, Load(label_logit_, row));
-      Store(non_blank, non_blank_, row);
-      blank = Shift(LogSum(rules_.hat ? hn::Zero(D()) : non_blank, Load(blank_logit_, row)));
-      token = rules_.hat ? hn::Add(Shift(non_blank), blank) : blank;
-    }
-    if (rules_.log_probs) return;
-    Store(token, token_, row);
-    Store(blank, blank_, row);
-  }
-
-  HWY_INLINE void NormalizeDurations(int row) {
-    V max = Splat(D(), kLogZero);
-    for (const Lanes& lanes : durations_) max = hn::Max(max, Load(lanes, row));
-    V sum = hn::Zero(D());
-    for (const Lanes& lanes : durations_) {
-      sum = hn::Add(sum, ExpOf(D(), hn::Sub(Load(lanes, row), Shift(max))));
-    }
-    Store(Shift(hn::Add(max, LogOf(D(), sum))), duration_, row);
-  }
-
-  const RowRules rules_;
-  std::vector<Lanes> durations_;  // Their logits.
-  std::array<int, kBlockRows> argmax_{};
-  Lanes max_{}, shift_{}, sum_{}, label_logit_{}, blank_logit_{};
-  // As in RowNorms. Those that the rules do not call for stay 0.
-  Lanes rest_{}, non_blank_{}, token_{}, blank_{}, duration_{};
+  RowNorms<Lanes<Real>> norms_{};
+  Lanes<Real> blank_logit_{};
+  std::vector<Lanes<Real>> durations_;
 };
 
 }  // namespace treadle::HWY_NAMESPACE

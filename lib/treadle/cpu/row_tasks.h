@@ -1,22 +1,22 @@
-// Sharing rows of logits among threads.
+// Sharing rows of logits among threads, and laying each thread's out for vectors.
 #pragma once
 
-#include <algorithm>
+#include <vector>
 
-#include "treadle/base/parallel.h"
 #include "treadle/kernels/cells.h"
 
 namespace treadle {
 
-/// The `Logit` of kernels/row.h, for a row of any dtype and stride.
+/// A task's rows are at least this long, so that one vector of any size fits in each.
+inline constexpr int kLeastRow = 16;
+
+/// The `Logit` of kernels/row.h.
 template <class Real>
 struct RowReader {
-  const Rows& rows;
-  int64_t offset;
+  const void* row;
+  DType dtype;
 
-  Real operator()(int unit) const {
-    return LoadFloat<Real>(rows.data, rows.dtype, offset + unit * rows.unit_stride);
-  }
+  Real operator()(int unit) const { return LoadFloat<Real>(row, dtype, unit); }
 };
 
 /// Consecutive frames of the batch (b * frames + t), or consecutive entries of a list of rows.
@@ -25,61 +25,62 @@ struct RowTask {
   int64_t end;
 };
 
-/// Calls `body(task)` in parallel. A task is about a huge page of logits, so that threads seldom
-/// wait for each other's page faults, or less if that would leave threads idle.
-template <class Body>
-void ForEachRowTask(const Cells& cells, const Rows& rows, int outputs, const Body& body) {
-  const bool listed = rows.layout == RowLayout::kListed;
-  const int64_t items = listed ? rows.count : int64_t{cells.batch} * cells.frames;
-  const int64_t rows_per_item = listed || cells.frame_rows ? 1 : cells.width;
-  const int64_t item_bytes = rows_per_item * outputs * SizeOf(rows.dtype);
-  const int64_t least = CeilDiv<int64_t>(32 << 10, item_bytes);
-  const int64_t most = CeilDiv<int64_t>(4 << 20, item_bytes);
-  const int64_t size = std::clamp(items / (int64_t{8} * HostThreads()), least, most);
-  ParallelFor(CeilDiv(items, size), [&](int64_t task, int /*thread*/) {
-    body(RowTask{task * size, std::min(items, (task + 1) * size)});
-  });
-}
-
 /// Rows that follow one another in a tensor. Those in `live` belong to cells that follow one
 /// another too, from `first` on; the others are padding.
 struct RowRun {
   int b;
   int t;
-  int64_t row;  ///< Of the run's row 0, in its frame or list.
+  int64_t row;  ///< How many of the tensor's rows come before the run.
   int count;
   Span live;
   int first;  ///< The position of row `live.begin`.
 
   Cell CellOf(int index) const { return {b, t, first + index - live.begin}; }
-
-  int64_t OffsetOf(const Cells& cells, const Rows& rows) const {
-    return rows.layout == RowLayout::kListed ? row * rows.row_stride
-                                             : rows.OffsetOf(cells, b, t, 0);
-  }
 };
 
 /// The run that starts at `item` of a task, which it moves past that run.
-inline RowRun NextRun(const Cells& cells, const Rows& rows, const RowTask& task, int64_t& item) {
-  if (rows.layout == RowLayout::kListed) {
-    const int64_t row = item++;
-    if (rows.list[row] < 0) return {0, 0, row, 1, {}, 0};
-    const Cell cell = cells.CellAt(rows.list[row]);
-    const int64_t end = std::min(task.end, row + cells.RowsAt(cell.b, cell.t).end - cell.u);
-    while (item < end && rows.list[item] == rows.list[item - 1] + 1) ++item;
-    const int count = static_cast<int>(item - row);
-    return {cell.b, cell.t, row, count, {0, count}, cell.u};
+RowRun NextRun(const Cells& cells, const Rows& rows, const RowTask& task, int64_t& item);
+
+/// Tasks of about a huge page of logits, so that threads seldom wait for each other's page faults,
+/// or less if that would leave threads idle.
+std::vector<RowTask> RowTasks(const Cells& cells, const Rows& rows, int outputs);
+
+/// One thread's view of a tensor's rows, a task at a time. They stay where they are unless they are
+/// strided or shorter than kLeastRow, and then the task works on a copy.
+class TaskRows {
+ public:
+  TaskRows(const Cells& cells, const Rows& rows, int outputs);
+
+  /// Turns to a task that will write the rows, or to one that will read the `needed` of each frame.
+  void Open(const RowTask& task);
+  void Fetch(const RowTask& task, Span needed = {0, INT32_MAX});
+  /// Ends a task that wrote the rows.
+  void PutBack();
+
+  DType dtype() const { return rows_.dtype; }
+  bool copied() const { return copied_; }
+  /// In bytes, from one row of a run to the next.
+  int64_t pitch() const { return pitch_; }
+
+  char* Start(const RowRun& run) {
+    if (copied_) return copy_.data() + (run.row - first_row_) * pitch_;
+    if (rows_.layout == RowLayout::kListed)
+      return static_cast<char*>(rows_.data) + run.row * pitch_;
+    return static_cast<char*>(rows_.data) +
+           rows_.OffsetOf(cells_, run.b, run.t, 0) * SizeOf(dtype());
   }
-  const int b = static_cast<int>(item / cells.frames);
-  const int t = static_cast<int>(item++ % cells.frames);
-  const Span positions = cells.RowsAt(b, t);
-  const int first = positions.size() > 0 ? rows.RowInFrame(cells, {b, t, positions.begin}) : 0;
-  int count = static_cast<int>(rows.count);
-  if (rows.layout == RowLayout::kPacked) {
-    const Utterance& utterance = cells.utterances[b];
-    count = t >= utterance.frames ? 0 : (cells.frame_rows ? 1 : utterance.labels + 1);
-  }
-  return {b, t, 0, count, {first, first + positions.size()}, positions.begin};
-}
+
+ private:
+  void Transfer(bool fetch, Span needed);
+
+  const Cells& cells_;
+  const Rows& rows_;
+  int outputs_;
+  bool copied_;
+  int64_t pitch_;
+  RowTask task_{};
+  int64_t first_row_ = 0;
+  std::vector<char> copy_;
+};
 
 }  // namespace treadle

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "treadle/base/parallel.h"
 #include "treadle/cpu/cpu_loss.h"
 #include "treadle/cpu/row_tasks.h"
 
@@ -17,55 +18,67 @@ HWY_BEFORE_NAMESPACE();
 namespace treadle::HWY_NAMESPACE {
 namespace {
 
-// A row of at least one vector; the last vector overlaps the one before it. With `kMasked`, two
-// masks are added to it: log zero for a token to leave out, and 0 for the rest.
-template <class Real, bool kMasked>
+// Lane i of the result is the sum, or the maximum, of the lanes of `vectors[i]`.
+template <bool kMax, class Real, int kCount = kBlockRows<Real>>
+HWY_INLINE hn::Vec<RowTag<Real>> Across(const Lanes<Real>* vectors) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (kCount > 1) {
+    const auto low = Across<kMax, Real, kCount / 2>(vectors);
+    const auto high = Across<kMax, Real, kCount / 2>(vectors + kCount / 2);
+    const auto even = hn::ConcatEven(RowTag<Real>(), high, low);
+    const auto odd = hn::ConcatOdd(RowTag<Real>(), high, low);
+    return kMax ? hn::Max(even, odd) : hn::Add(even, odd);
+  }
+#endif
+  return vectors->vector();
+}
+
+// A row's tokens, as vectors of which the last overlaps the one before it. With `kSplit`, two masks
+// are added to them: log zero for a token to leave out, and 0 for the rest.
+template <class Real, bool kSplit>
 struct Tokens {
-  const Real* row;
+  using D = RowTag<Real>;
+
+  RowReader<Real> logits;
   int count;
-  const Real* blank_mask = nullptr;
-  const Real* label_mask = nullptr;
+  const Real* blank_mask;
+  const Real* label_mask;
 
-  HWY_INLINE auto At(int i) const {
-    const hn::ScalableTag<Real> d;
-    if constexpr (kMasked)
-      return hn::Add(hn::LoadU(d, row + i),
-                     hn::Add(hn::LoadU(d, blank_mask + i), hn::LoadU(d, label_mask + i)));
-    else
-      return hn::LoadU(d, row + i);
+  HWY_INLINE int last() const { return std::max(count - kBlockRows<Real>, 0); }
+
+  HWY_INLINE hn::Vec<D> At(int i) const {
+    const auto values = LoadFloats(D(), logits.row, logits.dtype, i);
+    if constexpr (!kSplit) return values;
+    return hn::Add(values, hn::Add(hn::LoadU(D(), blank_mask + i), hn::LoadU(D(), label_mask + i)));
   }
 
-  // The maximum, and the sum of exp(logit - shift). It also asks memory for the `next` row.
-  HWY_INLINE TokenSums<Real> Reduce(Real shift, const char* next, int element_size) const {
-    const hn::ScalableTag<Real> d;
-    const int last = count - LanesOf(d);
-    auto max = At(last);
-    const auto tail = ExpOf(d, hn::Sub(max, Splat(d, shift)));
-    auto sum = hn::Zero(d);
-    int i = 0;
-    for (; i < last; i += LanesOf(d)) {
-      __builtin_prefetch(next + int64_t{i} * element_size);
-      max = hn::Max(max, At(i));
-      sum = hn::Add(sum, ExpOf(d, hn::Sub(At(i), Splat(d, shift))));
+  // Each lane's maximum and its sum of exp(logit - shift). `fresh` marks the last vector's own
+  // lanes. It also asks memory for what lies `ahead` bytes on.
+  HWY_INLINE void Reduce(Real shift, hn::Mask<D> fresh, int64_t ahead, Lanes<Real>& maxima,
+                         Lanes<Real>& sums) const {
+    const char* next = static_cast<const char*>(logits.row) + ahead;
+    const int64_t size = SizeOf(logits.dtype);
+    __builtin_prefetch(next + last() * size);
+    auto max = hn::IfThenElse(fresh, At(last()), Splat(D(), kLogZero));
+    auto sum = ExpOf(D(), hn::Sub(max, Splat(D(), shift)));
+    for (int i = 0; i < last(); i += kBlockRows<Real>) {
+      __builtin_prefetch(next + i * size);
+      const auto values = At(i);
+      max = hn::Max(max, values);
+      sum = hn::Add(sum, ExpOf(D(), hn::Sub(values, Splat(D(), shift))));
     }
-    sum = hn::Add(sum, hn::IfThenZeroElse(hn::FirstN(d, i - last), tail));
-    return {hn::GetLane(hn::MaxOfLanes(d, max)), shift, hn::GetLane(hn::SumOfLanes(d, sum))};
-  }
-
-  // Logits of any usual size can be exponentiated as they are, which takes one pass.
-  HWY_INLINE TokenSums<Real> Summarize(const char* next, int element_size) const {
-    const TokenSums<Real> plain = Reduce(0, next, element_size);
-    return plain.max > -40 && plain.max < 70 ? plain : Reduce(ShiftFor(plain.max), next, 0);
+    maxima = Lanes<Real>::Of(max);
+    sums = Lanes<Real>::Of(sum);
   }
 
   // It has no early exit, which the processor could not predict.
   HWY_INLINE int FindFirst(Real value) const {
-    const hn::ScalableTag<Real> d;
+    const D d;
     auto first = Splat(d, count);
-    auto index = hn::Iota(d, static_cast<Real>(count - LanesOf(d)));
-    for (int i = count - LanesOf(d); i > 0; i -= LanesOf(d)) {
+    auto index = hn::Iota(d, static_cast<Real>(last()));
+    for (int i = last(); i > 0; i -= kBlockRows<Real>) {
       first = hn::IfThenElse(hn::Eq(At(i), Splat(d, value)), index, first);
-      index = hn::Sub(index, Splat(d, LanesOf(d)));
+      index = hn::Sub(index, Splat(d, kBlockRows<Real>));
     }
     first = hn::IfThenElse(hn::Eq(At(0), Splat(d, value)), hn::Iota(d, 0), first);
     const int found = static_cast<int>(hn::GetLane(hn::MinOfLanes(d, first)));
@@ -73,138 +86,141 @@ struct Tokens {
   }
 };
 
-template <class Real>
+// A row is one long chain of dependent instructions, so its parts are taken a block of rows apart.
+template <class Real, bool kSplit>
 class RowScorer {
  public:
-  RowScorer(const Cells& cells, const RowRules& rules, const Rows& logits)
+  RowScorer(const Cells& cells, const RowRules& rules, TaskRows& logits)
       : cells_(cells),
         rules_(rules),
         logits_(logits),
-        tokens_(rules.vocabulary.tokens),
-        count_(std::max(tokens_, LanesOf(hn::ScalableTag<Real>()))),
-        plain_(logits.dtype == DTypeOf<Real>() && logits.unit_stride == 1),
-        group_(count_ <= 256 ? kBlockRows : 1),
-        buffer_(plain_ && count_ == tokens_ ? 0 : group_ * count_, kZero),
-        masks_(rules.split() ? 2 * count_ + 1 : 0),
-        block_(rules) {
-    if (rules.split()) masks_[count_] = kZero;
+        ahead_(std::abs(logits.pitch()) < 1024 ? 2048 : 2 * logits.pitch()),
+        masks_(kSplit ? 2 * rules.vocabulary.tokens + kRows + 1 : 0),
+        blocks_{Block{BlockNorms<Real>(rules)}, Block{BlockNorms<Real>(rules)}} {
+    if (kSplit) masks_[rules.vocabulary.tokens] = static_cast<Real>(kLogZero);
   }
 
-  void Run(const RowTask& task) {
+  HWY_NOINLINE HWY_FLATTEN void Run(const Rows& rows, const RowTask& task) {
+    const Cells cells = cells_;  // A copy cannot alias the blocks.
     for (int64_t item = task.begin; item < task.end;) {
-      const RowRun run = NextRun(cells_, logits_, task, item);
-      const int64_t first = run.OffsetOf(cells_, logits_);
-      for (int row = run.live.begin; row < run.live.end; ++row) {
-        rows_[waiting_++] = {run.CellOf(row), first + row * logits_.row_stride};
-        if (waiting_ == kBlockRows) Flush();
+      const RowRun run = NextRun(cells_, rows, task, item);
+      const char* start = logits_.Start(run);
+      const Real delay = DelayTerm<Real>(rules_, run.t, cells.utterances[run.b].frames);
+      for (int row = run.live.begin; row < run.live.end;) {
+        Block& block = *filling_;
+        const int end = std::min(run.live.end, row + kRows - block.size);
+        Row* out = &block.rows[block.size];
+        for (block.size += end - row; row < end; ++row) {
+          *out++ = {RowSite<Real>::At(cells, rules_, run.CellOf(row)),
+                    start + row * logits_.pitch(), delay};
+        }
+        if (block.size == kRows) Turn();
       }
     }
-    Flush();
-    Flush();  // A block's scores are written along with the next block.
+    Turn();
+    Turn();
   }
 
  private:
-  static constexpr auto kZero = static_cast<Real>(kLogZero);
+  using D = RowTag<Real>;
+  static constexpr int kRows = kBlockRows<Real>;
 
   struct Row {
-    Cell cell;
-    int64_t offset;
+    RowSite<Real> site;
+    const void* logits;
+    Real delay;
   };
 
-  HWY_NOINLINE HWY_FLATTEN void Flush() {
-    if (plain_) {
-      Score([data = static_cast<const Real*>(logits_.data)](int64_t offset) {
-        return [values = data + offset](int unit) { return values[unit]; };
-      });
-    } else {
-      Score([this](int64_t offset) { return RowReader<Real>{logits_, offset}; });
-    }
+  struct Block {
+    BlockNorms<Real> norms;
+    std::array<Row, kRows> rows{};
+    int size = 0;
+  };
+
+  RowReader<Real> LogitsOf(const Row& row) const { return {row.logits, logits_.dtype()}; }
+
+  Tokens<Real, kSplit> TokensOf(const Row& row) const {
+    const int tokens = rules_.vocabulary.tokens;
+    if (!kSplit) return {LogitsOf(row), tokens};
+    return {LogitsOf(row), tokens, &masks_[tokens - rules_.vocabulary.blank],
+            &masks_[tokens - row.site.label]};
   }
 
-  // A row is one long chain of dependent instructions, so its parts are taken a block apart. The
-  // last block's scores are written between this block's rows, while memory is fetching those.
-  template <class ReaderAt>
-  HWY_INLINE void Score(const ReaderAt& reader_at) {
-    for (int row = 0; row < std::max(waiting_, normalized_); ++row) {
-      if (row < normalized_) Write(row, reader_at(last_rows_[row].offset));
-      if (row >= waiting_ || !rules_.needs_summary()) continue;
-      const int label = rules_.LabelOf(cells_, rows_[row].cell);
-      block_.Set(row, Summarize(row, label), label, reader_at(rows_[row].offset));
-    }
-    block_.Normalize(waiting_);
-    last_rows_ = rows_;
-    normalized_ = std::exchange(waiting_, 0);
+  HWY_INLINE hn::Mask<D> FreshLanes() const {
+    const int tokens = rules_.vocabulary.tokens;
+    if (tokens < kRows) return hn::FirstN(D(), tokens);
+    return hn::Not(hn::FirstN(D(), (kRows - tokens % kRows) % kRows));
   }
 
-  // ScoreRow(), with the block's normalisers.
-  template <class Logit>
-  HWY_INLINE void Write(int row, const Logit& logit) {
-    const Cell cell = last_rows_[row].cell;
-    Real* record = cells_.RecordOf<Real>(cell);
-    const RowNorms<Real> norms = block_.Finish(row, record + cells_.slots);
-    const Real delay = DelayTerm<Real>(rules_, cell.t, cells_.utterances[cell.b].frames);
-    const Column* columns = cells_.ColumnsOf(cell.b) + cell.u * cells_.record_size;
-    const int end = cells_.ReadersOf(cell) * cells_.record_size;
-    for (int first = 0; first < end; first += cells_.record_size) {
-      for (int i = first; i < first + cells_.slots; ++i) {
-        record[i] = ScoreOf(columns[i], rules_, norms, delay, logit);
+  // The last block's scores are written between this block's rows, while memory is fetching those.
+  HWY_NOINLINE HWY_FLATTEN void Turn() {
+    const Cells cells = cells_;
+    const RowRules rules = rules_;
+    Block& block = *filling_;
+    Block& last = *normalized_;
+    const auto fresh = FreshLanes();
+    for (int i = 0; i < std::max(block.size, last.size); ++i) {
+      if (i < last.size) {
+        const Row& row = last.rows[i];
+        const RowNorms<Real> norms = last.norms[i];
+        RowStatistics<Real> statistics{norms.rest, norms.rest_max, -1};
+        if (kSplit && rules.max_sets && norms.rest_max > kLogZero) {
+          statistics.argmax = TokensOf(row).FindFirst(norms.rest_max);
+        }
+        statistics.Store(rules, row.site.records + cells.slots);
+        WriteScores(cells, rules, row.site, norms, row.delay, LogitsOf(row));
+      }
+      if (i < block.size && rules.needs_summary()) {
+        const Row& row = block.rows[i];
+        TokensOf(row).Reduce(0, fresh, ahead_, maxima_[i], sums_[i]);
+        block.norms.Pick(rules, i, row.site, LogitsOf(row));
       }
     }
+    if (block.size > 0 && rules.needs_summary()) Normalize(block);
+    last.size = 0;
+    std::swap(filling_, normalized_);
   }
 
-  // A vector load of what was just stored by elements stalls, so short rows are converted ahead.
-  HWY_INLINE const Real* ValuesOf(int row) {
-    if (buffer_.empty()) return static_cast<const Real*>(logits_.data) + rows_[row].offset;
-    const int place = row & (group_ - 1);
-    for (int i = 0; place == 0 && i < std::min(group_, waiting_ - row); ++i) {
-      LoadRow(logits_.data, logits_.dtype, rows_[row + i].offset, logits_.unit_stride, tokens_,
-              &buffer_[i * count_]);
+  HWY_INLINE void Normalize(Block& block) {
+    const D d;
+    const auto max = Across<true>(maxima_.data());
+    // Logits of any usual size were exponentiated as they are. The others need a second pass.
+    const auto usual = hn::And(hn::Gt(max, Splat(d, -40)), hn::Lt(max, Splat(d, 70)));
+    const auto shifts = Lanes<Real>::Of(hn::IfThenZeroElse(usual, ShiftOf(d, max)));
+    if (!hn::AllTrue(d, usual)) {
+      for (int i = 0; i < block.size; ++i) {
+        if (shifts[i] != 0)
+          TokensOf(block.rows[i]).Reduce(shifts[i], FreshLanes(), 0, maxima_[i], sums_[i]);
+      }
     }
-    return &buffer_[place * count_];
+    // Relative to the largest term, so that a confident row's normaliser is exactly its maximum.
+    const auto largest = ExpOf(d, hn::Sub(ShiftOf(d, max), shifts.vector()));
+    const auto rest = hn::Add(max, LogOf(d, hn::Div(Across<false>(sums_.data()), largest)));
+    block.norms.Complete(rules_, Lanes<Real>::Of(rest), Lanes<Real>::Of(max));
   }
 
-  // It leaves out `unit`, or nothing for -1.
-  const Real* MaskFor(int unit) const { return &masks_[count_ - unit]; }
-
-  HWY_INLINE TokenSums<Real> Summarize(int row, int label) {
-    const Real* values = ValuesOf(row);
-    const int size = SizeOf(logits_.dtype);
-    const char* next = static_cast<const char*>(logits_.data) +
-                       (rows_[row].offset + 2 * logits_.row_stride) * size;
-    if (!rules_.split()) return Tokens<Real, false>{values, count_}.Summarize(next, size);
-
-    const Tokens<Real, true> tokens{values, count_, MaskFor(rules_.vocabulary.blank),
-                                    MaskFor(label)};
-    TokenSums<Real> summary = tokens.Summarize(next, size);
-    if (rules_.max_sets && summary.max > kZero) summary.argmax = tokens.FindFirst(summary.max);
-    return summary;
-  }
-
-  const Cells cells_;
-  const RowRules rules_;
-  const Rows logits_;
-  const int tokens_;
-  const int count_;
-  const bool plain_;          // Rows are arrays of Real.
-  const int group_;           // How many rows `buffer_` holds: a power of two.
-  std::vector<Real> buffer_;  // Empty if rows can be summarised where they are.
-  std::vector<Real> masks_;   // Log zero, with a row of zeros on either side.
-  RowBlock<Real> block_;
-  std::array<Row, kBlockRows> rows_{};
-  std::array<Row, kBlockRows> last_rows_{};
-  int waiting_ = 0;     // Of `rows_`.
-  int normalized_ = 0;  // Of `last_rows_`.
+  const Cells& cells_;
+  const RowRules& rules_;
+  TaskRows& logits_;
+  const int64_t ahead_;                      // How far ahead to prefetch, in bytes.
+  std::vector<Real> masks_;                  // Log zero, with a row of zeros on either side.
+  std::array<Lanes<Real>, kRows> maxima_{};  // Of each row of the block, by lane.
+  std::array<Lanes<Real>, kRows> sums_{};
+  std::array<Block, 2> blocks_;
+  Block* filling_ = blocks_.data();
+  Block* normalized_ = blocks_.data() + 1;
 };
 
 }  // namespace
 
-HWY_FLATTEN void ScoreTask(const Cells& cells, const RowRules& rules, const Rows& logits,
-                           const RowTask& task) {
+void ScoreTask(const Cells& cells, const RowRules& rules, const Rows& rows, const RowTask& task,
+               TaskRows& logits) {
   if (cells.real == DType::kFloat64) {
-    RowScorer<double>(cells, rules, logits).Run(task);
-  } else {
-    RowScorer<float>(cells, rules, logits).Run(task);
+    if (rules.split()) return RowScorer<double, true>(cells, rules, logits).Run(rows, task);
+    return RowScorer<double, false>(cells, rules, logits).Run(rows, task);
   }
+  if (rules.split()) return RowScorer<float, true>(cells, rules, logits).Run(rows, task);
+  RowScorer<float, false>(cells, rules, logits).Run(rows, task);
 }
 
 }  // namespace treadle::HWY_NAMESPACE
@@ -216,8 +232,11 @@ namespace treadle {
 HWY_EXPORT(ScoreTask);
 
 void CpuLoss::Score(const Cells& cells, const RowRules& rules, const Rows& logits) {
-  ForEachRowTask(cells, logits, rules.vocabulary.size, [&](const RowTask& task) {
-    HWY_DYNAMIC_DISPATCH(ScoreTask)(cells, rules, logits, task);
+  const std::vector<RowTask> tasks = RowTasks(cells, logits, rules.vocabulary.size);
+  std::vector<TaskRows> rows(HostThreads(), {cells, logits, rules.vocabulary.size});
+  ParallelFor(std::ssize(tasks), [&](int64_t task, int thread) {
+    rows[thread].Fetch(tasks[task]);
+    HWY_DYNAMIC_DISPATCH(ScoreTask)(cells, rules, logits, tasks[task], rows[thread]);
   });
 }
 

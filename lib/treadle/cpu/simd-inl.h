@@ -34,6 +34,12 @@ HWY_INLINE hn::Vec<D> Splat(D d, Number value) {
   return hn::Set(d, static_cast<hn::TFromD<D>>(value));
 }
 
+/// ShiftFor() each lane.
+template <class D>
+HWY_INLINE hn::Vec<D> ShiftOf(D d, hn::Vec<D> max) {
+  return hn::IfThenZeroElse(hn::Eq(max, Splat(d, kLogZero)), max);
+}
+
 /// e^x. In float its relative error is about 2e-7 + 1e-8 |x|, and above x = 88 it means nothing.
 /// -inf gives 0 and NaN gives NaN.
 template <class D>
@@ -61,6 +67,21 @@ HWY_INLINE hn::Vec<D> LogOf(D d, hn::Vec<D> x) {
   return hn::MulAdd(x, hn::Zero(d), hn::Log(d, x));
 }
 
+/// ln(1 + x) for x from 0 to 1, or NaN.
+template <class D>
+HWY_INLINE hn::Vec<D> LogOfOnePlus(D d, hn::Vec<D> x) {
+  if constexpr (std::is_same_v<hn::TFromD<D>, double>) {
+    return LogOf(d, hn::Add(Splat(d, 1), x));
+  } else {
+    auto series = Splat(d, 0.0053647249F);  // The minimax fit, within 3.3e-8 of the result.
+    for (const float term : {-0.0300653987F, 0.0792039037F, -0.137537494F, 0.191536307F,
+                             -0.248571575F, 0.33321321F, -0.499996483F, 1.0F}) {
+      series = hn::MulAdd(series, x, Splat(d, term));
+    }
+    return hn::Mul(series, x);
+  }
+}
+
 /// 1 / (1 + e^-x)
 template <class D>
 HWY_INLINE hn::Vec<D> SigmoidOf(D d, hn::Vec<D> x) {
@@ -76,63 +97,84 @@ HWY_INLINE hn::Vec<D> TanhOf(D d, hn::Vec<D> x) {
   return hn::CopySignToAbs(hn::Div(hn::Sub(one, small), hn::Add(one, small)), x);
 }
 
-/// Converts `count` elements, `stride` apart, to `Real`.
-template <class Real, class T>
-HWY_INLINE void LoadRow(const T* in, int64_t stride, int count, Real* HWY_RESTRICT out) {
-  int i = 0;
-  if constexpr (std::is_same_v<T, Float16> && std::is_same_v<Real, float> && kConvertsHalves) {
-    const hn::ScalableTag<float> d;
-    const hn::Rebind<hwy::float16_t, decltype(d)> halves;
-    for (; stride == 1 && i + LanesOf(d) <= count; i += LanesOf(d)) {
-      const auto* bits = reinterpret_cast<const hwy::float16_t*>(in + i);
-      hn::StoreU(hn::PromoteTo(d, hn::LoadU(halves, bits)), d, out + i);
+/// A vector of the elements from `index` on, of an array of any floating-point dtype. Only a vector
+/// of doubles may read float64.
+template <class D>
+HWY_INLINE hn::Vec<D> LoadFloats(D d, const void* data, DType dtype, int64_t index) {
+  using Real = hn::TFromD<D>;
+  if (HWY_LIKELY(dtype == DTypeOf<Real>()))
+    return hn::LoadU(d, static_cast<const Real*>(data) + index);
+  if constexpr (std::is_same_v<Real, double>) {
+    return hn::PromoteTo(d, LoadFloats(hn::Rebind<float, D>(), data, dtype, index));
+  } else {
+    const uint16_t* bits = static_cast<const uint16_t*>(data) + index;
+    if (dtype == DType::kBFloat16) {
+      const auto wide =
+          hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<uint16_t, D>(), bits));
+      return hn::BitCast(d, hn::ShiftLeft<16>(wide));
+    }
+    if constexpr (kConvertsHalves) {
+      const auto* halves = reinterpret_cast<const hwy::float16_t*>(bits);
+      return hn::PromoteTo(d, hn::LoadU(hn::Rebind<hwy::float16_t, D>(), halves));
+    } else {
+      float values[kMaxLanes];
+      for (int i = 0; i < LanesOf(d); ++i) values[i] = Widen(Float16{bits[i]});
+      return hn::LoadU(d, values);
     }
   }
-  if (stride == 1) {  // The compiler vectorises this loop.
-    for (; i < count; ++i) out[i] = static_cast<Real>(Widen(in[i]));
-  }
-  for (; i < count; ++i) out[i] = static_cast<Real>(Widen(in[i * stride]));
 }
 
-/// Rounds `count` elements to T, and stores them `stride` apart.
-template <class Real, class T>
-HWY_INLINE void StoreRow(const Real* HWY_RESTRICT in, int count, T* out, int64_t stride) {
-  int i = 0;
-  if constexpr (std::is_same_v<T, Float16> && std::is_same_v<Real, float> && kConvertsHalves) {
-    const hn::ScalableTag<float> d;
-    const hn::Rebind<hwy::float16_t, decltype(d)> halves;
-    for (; stride == 1 && i + LanesOf(d) <= count; i += LanesOf(d)) {
-      auto* bits = reinterpret_cast<hwy::float16_t*>(out + i);
-      hn::StoreU(hn::DemoteTo(halves, hn::LoadU(d, in + i)), halves, bits);
+/// The reverse, which rounds as Narrow() does.
+template <class D>
+HWY_INLINE void StoreFloats(hn::Vec<D> value, D d, void* data, DType dtype, int64_t index) {
+  using Real = hn::TFromD<D>;
+  if (HWY_LIKELY(dtype == DTypeOf<Real>()))
+    return hn::StoreU(value, d, static_cast<Real*>(data) + index);
+  if constexpr (std::is_same_v<Real, double>) {
+    const hn::Rebind<float, D> floats;
+    StoreFloats(hn::DemoteTo(floats, value), floats, data, dtype, index);
+  } else {
+    uint16_t* bits = static_cast<uint16_t*>(data) + index;
+    if (dtype == DType::kBFloat16) {
+      const hn::RebindToUnsigned<D> words;
+      const hn::Rebind<uint16_t, D> halves;
+      const auto nan = hn::BitCast(d, Splat(words, 0x7FFF0000));
+      const auto exact = hn::BitCast(words, hn::IfThenElse(hn::IsNaN(value), nan, value));
+      const auto odd = hn::And(hn::ShiftRight<16>(exact), Splat(words, 1));
+      const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(exact, Splat(words, 0x7FFF)), odd));
+      hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<D>(), rounded)), halves, bits);
+    } else if constexpr (kConvertsHalves) {
+      const hn::Rebind<hwy::float16_t, D> halves;
+      hn::StoreU(hn::DemoteTo(halves, value), halves, reinterpret_cast<hwy::float16_t*>(bits));
+    } else {
+      float values[kMaxLanes];
+      hn::StoreU(value, d, values);
+      for (int i = 0; i < LanesOf(d); ++i) bits[i] = Narrow<Float16>(values[i]).bits;
     }
   }
-  if (stride == 1) {
-    for (; i < count; ++i) out[i] = Narrow<T>(in[i]);
+}
+
+/// Converts `count` elements, `stride` apart from `offset` on, to `Real`.
+template <class Real>
+HWY_INLINE void LoadRow(const void* data, DType dtype, int64_t offset, int64_t stride, int count,
+                        Real* out) {
+  const hn::ScalableTag<Real> d;
+  int i = 0;
+  for (; stride == 1 && i + LanesOf(d) <= count; i += LanesOf(d)) {
+    hn::StoreU(LoadFloats(d, data, dtype, offset + i), d, out + i);
   }
-  for (; i < count; ++i) out[i * stride] = Narrow<T>(in[i]);
+  for (; i < count; ++i) out[i] = LoadFloat<Real>(data, dtype, offset + i * stride);
 }
 
-/// The same two, for a dtype that is known only at run time. `offset` is in elements.
-template <class Real>
-HWY_NOINLINE void LoadRow(const void* data, DType dtype, int64_t offset, int64_t stride, int count,
-                          Real* out) {
-  if (dtype == DType::kFloat32)
-    LoadRow(static_cast<const float*>(data) + offset, stride, count, out);
-  if (dtype == DType::kFloat64)
-    LoadRow(static_cast<const double*>(data) + offset, stride, count, out);
-  if (dtype == DType::kFloat16)
-    LoadRow(static_cast<const Float16*>(data) + offset, stride, count, out);
-  if (dtype == DType::kBFloat16)
-    LoadRow(static_cast<const BFloat16*>(data) + offset, stride, count, out);
-}
-
-template <class Real>
-HWY_NOINLINE void StoreRow(const Real* in, int count, void* data, DType dtype, int64_t offset,
-                           int64_t stride) {
-  if (dtype == DType::kFloat32) StoreRow(in, count, static_cast<float*>(data) + offset, stride);
-  if (dtype == DType::kFloat64) StoreRow(in, count, static_cast<double*>(data) + offset, stride);
-  if (dtype == DType::kFloat16) StoreRow(in, count, static_cast<Float16*>(data) + offset, stride);
-  if (dtype == DType::kBFloat16) StoreRow(in, count, static_cast<BFloat16*>(data) + offset, stride);
+/// Rounds `count` elements to T.
+template <class Real, class T>
+HWY_INLINE void StoreRow(const Real* in, int count, T* out) {
+  const hn::ScalableTag<Real> d;
+  int i = 0;
+  for (; i + LanesOf(d) <= count; i += LanesOf(d)) {
+    StoreFloats(hn::LoadU(d, in + i), d, out, DTypeOf<T>(), i);
+  }
+  for (; i < count; ++i) out[i] = Narrow<T>(in[i]);
 }
 
 }  // namespace treadle::HWY_NAMESPACE

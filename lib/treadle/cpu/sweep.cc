@@ -1,8 +1,6 @@
-// Forward-backward over the implicit grid. A batch gives each thread whole utterances; a single
-// utterance shares its levels, and its forward and backward sweeps, among the threads.
+// Forward-backward over the implicit grid.
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <numeric>
 #include <vector>
 
@@ -14,8 +12,8 @@
 namespace treadle {
 namespace {
 
-// Where one utterance's trellis lies in a block of scratch. A level's vectors may stray up to a
-// level's width outside their array, so a margin of that size lies before and after each.
+// Where one utterance's trellis lies in a block of scratch. A level's vectors may stray a
+// level's width and more outside their array, so a margin lies before and after each.
 struct TrellisLayout {
   int levels;
   int pitch;
@@ -26,13 +24,13 @@ struct TrellisLayout {
         pitch(CeilDiv(std::min({utterance.frames, utterance.labels + 1, args.cells.width}),
                       kLevelPadding) *
               kLevelPadding) {
-    const size_t margin = sizeof(double) * pitch;
+    const size_t margin = sizeof(double) * (pitch + kLevelPadding);
     const auto take = [&](size_t per_level) {
       const size_t offset = bytes + margin;
       bytes = CeilDiv<size_t>(offset + per_level * levels, 64) * 64 + margin;
       return offset;
     };
-    const size_t states = margin * args.schedule.state_count;
+    const size_t states = sizeof(double) * pitch * args.schedule.state_count;
     spans = take(sizeof(Span));
     arcs = take(sizeof(Span) * args.schedule.step_count);
     weights = take(size_t{1} * SizeOf(args.cells.real) * pitch * args.schedule.step_count);
@@ -42,12 +40,12 @@ struct TrellisLayout {
   }
 };
 
-// A thread's room for one level, whose records lie far apart.
+// A thread's room for the scores of one level, whose records lie far apart: [slots, pitch].
 template <class Real>
-struct LevelRoom {
-  std::vector<Real*> records;  // Of the level's cells.
-  std::vector<Real> values;    // [slots, pitch]
-};
+using LevelRoom = std::vector<Real>;
+
+// The tasks of one phase are independent.
+enum class Phase { kWeigh, kSweep, kReport, kOccupy, kCollect };
 
 template <class Real>
 class UtteranceSweep {
@@ -66,44 +64,48 @@ class UtteranceSweep {
                 values(layout.alpha),
                 values(layout.beta),
                 values(layout.best)};
-  }
-
-  void Run() {
     for (int level = 0; level < levels_; ++level)
       trellis_.spans[level] = LevelSpan(cells_, b_, level);
-    ForEachLevel([&](int level, Room& room) { Weigh(level, room); });
-    ParallelFor(1 + int{args_.needs_beta()} + int{args_.paths != nullptr}, [&](int64_t sweep, int) {
-      if (sweep == 1)
-        Backward();
-      else
-        Forward(sweep == 0 ? trellis_.alpha : trellis_.best);
-    });
-    const double total = trellis_.template Total<LogSemiring<double>>(trellis_.alpha);
-    StoreFloat(args_.losses, args_.loss_dtype, b_, LossOf(total, args_.zero_infinity));
-    if (args_.paths != nullptr) {
-      args_.path_costs[b_] =
-          LossOf(trellis_.template Total<TropicalSemiring>(trellis_.best), false);
-      args_.path_lengths[b_] =
-          TraceBack(trellis_, total, args_.paths + b_ * MaxPathArcs(cells_, schedule_));
+    const int labels = trellis_.utterance.labels;
+    for (int u = 0; u < labels; ++u) {
+      if (!LabelsAllow(kNewLabel, cells_.LabelsOf(b_), labels, u)) repeats_.push_back(u);
     }
-    if (!args_.occupancies && args_.step_occupancies == nullptr) return;
-    // With no path every arc's score is log zero, and any finite total gives it no occupancy.
-    ForEachLevel([&](int level, Room&) { Occupy(level, ShiftFor(total)); });
-    if (args_.occupancies) ForEachLevel([&](int level, Room& room) { Collect(level, room); });
+  }
+
+  using Room = LevelRoom<Real>;
+
+  int Tasks(Phase phase) const {
+    if (phase == Phase::kSweep) return 1 + int{args_.needs_beta()} + int{args_.paths != nullptr};
+    if (phase == Phase::kReport) return 1;
+    const bool needed = phase == Phase::kWeigh || args_.occupancies ||
+                        (phase == Phase::kOccupy && args_.step_occupancies != nullptr);
+    return needed ? CeilDiv(levels_, LevelsPerTask()) : 0;
+  }
+
+  void Run(Phase phase, int task, Room& room) {
+    if (phase == Phase::kSweep) {
+      return task == 1 ? Backward() : Forward(task == 0 ? trellis_.alpha : trellis_.best);
+    }
+    if (phase == Phase::kReport) return Report();
+    room.resize(size_t{1} * cells_.slots * trellis_.pitch);
+    const int first = task * LevelsPerTask();
+    for (int level = first; level < std::min(levels_, first + LevelsPerTask()); ++level) {
+      if (phase == Phase::kWeigh) Weigh(level, room);
+      if (phase == Phase::kOccupy) Occupy(level);
+      if (phase == Phase::kCollect) Collect(level, room);
+    }
   }
 
  private:
-  using Room = LevelRoom<Real>;
+  int LevelsPerTask() const { return std::max(64, 16384 / trellis_.pitch); }
 
-  template <class Body>
-  void ForEachLevel(const Body& body) const {
-    const int size = std::max(64, 16384 / trellis_.pitch);
-    ParallelFor(CeilDiv(levels_, size), [&](int64_t task, int /*thread*/) {
-      const int first = static_cast<int>(task) * size;
-      Room room{std::vector<Real*>(trellis_.pitch),
-                std::vector<Real>(cells_.slots * trellis_.pitch)};
-      for (int level = first; level < std::min(levels_, first + size); ++level) body(level, room);
-    });
+  void Report() {
+    total_ = trellis_.template Total<LogSemiring<double>>(trellis_.alpha);
+    StoreFloat(args_.losses, args_.loss_dtype, b_, LossOf(total_, args_.zero_infinity));
+    if (args_.paths == nullptr) return;
+    args_.path_costs[b_] = LossOf(trellis_.template Total<TropicalSemiring>(trellis_.best), false);
+    args_.path_lengths[b_] =
+        TraceBack(trellis_, total_, args_.paths + b_ * MaxPathArcs(cells_, schedule_));
   }
 
   Span& ArcsAt(int level, int step) const {
@@ -117,22 +119,24 @@ class UtteranceSweep {
     return values + trellis_.StateAt(level, state, 0);
   }
 
-  // Finds the records of a level's cells, and returns how many there are.
-  int FindRecords(int level, Room& room) const {
+  // Calls `visit(score, its place in the room)` for each score of a level's cells.
+  template <class Visitor>
+  void ForEachScore(int level, Room& room, const Visitor& visit) const {
+    if (level == levels_ - 1) return;
+    const Cells cells = cells_;  // Copies cannot alias the results.
+    const int64_t pitch = trellis_.pitch;
     const Span positions = trellis_.spans[level];
-    const int count = level < levels_ - 1 ? positions.size() : 0;
-    for (int i = 0, u = positions.begin; i < count; ++i, ++u) {
-      room.records[i] = cells_.RecordOf<Real>({b_, level - u, u});
+    Real* place = room.data();
+    for (int u = positions.begin; u < positions.end; ++u, ++place) {
+      Real* record = cells.RecordOf<Real>({b_, level - u, u});
+      // Later levels need the frame's next records, and there are too many frames to be foreseen.
+      __builtin_prefetch(record + 96 / sizeof(Real));
+      for (int slot = 0; slot < cells.slots; ++slot) visit(record[slot], place[slot * pitch]);
     }
-    return count;
   }
 
   void Weigh(int level, Room& room) const {
-    const int count = FindRecords(level, room);
-    for (int slot = 0; slot < cells_.slots; ++slot) {
-      Real* scores = &room.values[slot * trellis_.pitch];
-      for (int i = 0; i < count; ++i) scores[i] = room.records[i][slot];
-    }
+    ForEachScore(level, room, [](Real score, Real& place) { place = score; });
     for (int index = 0; index < schedule_.step_count; ++index) {
       const Span arcs = ArcsAt(level, index) = trellis_.Arcs(level, index);
       if (arcs.size() > 0)
@@ -150,7 +154,7 @@ class UtteranceSweep {
       std::fill(weights + arcs.begin, weights + arcs.end, own);
     for (int read = 0; read < step.reads; ++read) {
       if (step.ahead[read] == 0) {
-        const Real* scores = &room.values[step.slot[read] * trellis_.pitch] - first;
+        const Real* scores = &room[step.slot[read] * trellis_.pitch] - first;
         for (int u = arcs.begin; u < arcs.end; ++u)
           weights[u] = (read == 0 ? own : weights[u]) + scores[u];
         continue;
@@ -158,14 +162,14 @@ class UtteranceSweep {
       for (int u = arcs.begin; u < arcs.end; ++u) {
         const bool present = u + 1 < cells_.PositionsAt(b_, level - u).end;
         weights[u] =
-            present ? weights[u] + room.records[u - first][cells_.record_size + step.slot[read]]
+            present ? weights[u] + cells_.RecordOf<Real>({b_, level - u, u + 1})[step.slot[read]]
                     : kAbsent;
       }
     }
     if ((step.when & kNewLabel) == 0) return;
-    for (int u = arcs.begin; u < arcs.end; ++u) {
-      if (!LabelsAllow(step.when, cells_.LabelsOf(b_), trellis_.utterance.labels, u))
-        weights[u] = kAbsent;
+    for (auto u = std::ranges::lower_bound(repeats_, arcs.begin);
+         u < repeats_.end() && *u < arcs.end; ++u) {
+      weights[*u] = kAbsent;
     }
   }
 
@@ -191,7 +195,7 @@ class UtteranceSweep {
         double* out = ValuesAt(values, level, state);
         UpdateLevel(cells_.real, values == trellis_.best, {arcs.data(), count},
                     trellis_.spans[level], out);
-        if (trellis_.Initial(level, state) == 0 && trellis_.spans[0].contains(0)) out[0] = 0;
+        if (level == 0 && state == schedule_.start && trellis_.spans[0].contains(0)) out[0] = 0;
       }
     }
   }
@@ -207,13 +211,15 @@ class UtteranceSweep {
         }
         double* out = ValuesAt(trellis_.beta, level, state);
         UpdateLevel(cells_.real, false, {arcs.data(), count}, trellis_.spans[level], out);
-        if (trellis_.Final(level, state) == 0) out[trellis_.utterance.labels] = 0;
+        if (level == levels_ - 1 && schedule_.IsFinal(state)) out[trellis_.utterance.labels] = 0;
       }
     }
   }
 
   // Turns the level's arc weights into occupancies.
-  void Occupy(int level, double total) const {
+  void Occupy(int level) const {
+    // With no path every arc's score is log zero, and any finite total gives it no occupancy.
+    const double total = ShiftFor(total_);
     for (int index = 0; index < schedule_.step_count; ++index) {
       const ScheduledStep& step = schedule_.steps[index];
       const Span arcs = ArcsAt(level, index);
@@ -231,14 +237,9 @@ class UtteranceSweep {
 
   // Sums, for each score of the level's cells, the occupancies of the arcs that read it.
   void Collect(int level, Room& room) const {
-    const int count = FindRecords(level, room);
-    if (count == 0) return;
-    std::fill(room.values.begin(), room.values.end(), 0);
+    std::fill(room.begin(), room.end(), 0);
     for (int index = 0; index < schedule_.step_count; ++index) AddReaders(level, index, room);
-    for (int slot = 0; slot < cells_.slots; ++slot) {
-      const Real* sums = &room.values[slot * trellis_.pitch];
-      for (int i = 0; i < count; ++i) room.records[i][slot] = sums[i];
-    }
+    ForEachScore(level, room, [](Real& score, Real sum) { score = sum; });
   }
 
   void AddReaders(int level, int index, Room& room) const {
@@ -248,7 +249,7 @@ class UtteranceSweep {
       if (level < ahead) continue;
       const Span readers = ArcsAt(level - ahead, index).Shifted(ahead) & trellis_.spans[level];
       const Real* occupancies = WeightsAt(level - ahead, index) - ahead;
-      Real* sums = &room.values[step.slot[read] * trellis_.pitch] - trellis_.spans[level].begin;
+      Real* sums = &room[step.slot[read] * trellis_.pitch] - trellis_.spans[level].begin;
       for (int u = readers.begin; u < readers.end; ++u) sums[u] += occupancies[u];
     }
   }
@@ -260,7 +261,45 @@ class UtteranceSweep {
   int levels_;
   Span* arcs_;  // [levels, steps]: Trellis::Arcs() of each.
   Trellis<Real> trellis_;
+  std::vector<int> repeats_;  // The positions where kNewLabel does not hold.
+  double total_ = 0;
 };
+
+// Takes a group of utterances through each phase together. `rooms` has one for each thread.
+template <class Real>
+void SweepTogether(std::span<UtteranceSweep<Real>> group, LevelRoom<Real>* rooms) {
+  using enum Phase;
+  for (const Phase phase : {kWeigh, kSweep, kReport, kOccupy, kCollect}) {
+    int tasks = 0;
+    for (const auto& utterance : group) tasks = std::max(tasks, utterance.Tasks(phase));
+    ParallelFor(std::ssize(group) * tasks, [&](int64_t index, int thread) {
+      UtteranceSweep<Real>& utterance = group[index / tasks];
+      const auto task = static_cast<int>(index % tasks);
+      if (task < utterance.Tasks(phase)) utterance.Run(phase, task, rooms[thread]);
+    });
+  }
+}
+
+// `places` trellises of `each` bytes fit in `scratch`. If every thread can have one, each takes
+// whole utterances. Otherwise they all share as many utterances as fit.
+template <class Real>
+void SweepAll(const SweepArgs& args, std::span<const int> order, char* scratch, size_t places,
+              size_t each) {
+  std::vector<LevelRoom<Real>> rooms(HostThreads());
+  if (places == rooms.size()) {
+    return ParallelFor(std::ssize(order), [&](int64_t i, int thread) {
+      UtteranceSweep<Real> utterance(args, order[i], scratch + thread * each);
+      SweepTogether<Real>({&utterance, 1}, &rooms[thread]);
+    });
+  }
+  for (size_t first = 0; first < order.size(); first += places) {
+    std::vector<UtteranceSweep<Real>> group;
+    for (size_t i = 0; i < places && first + i < order.size(); ++i) {
+      group.emplace_back(args, order[first + i], scratch + i * each);
+    }
+    SweepTogether<Real>(group, rooms.data());
+  }
+}
 
 }  // namespace
 
@@ -273,20 +312,13 @@ void CpuLoss::Sweep(const SweepArgs& args) {
   std::vector<int> order(bytes.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](int a, int b) { return bytes[a] > bytes[b]; });
-  const auto sweep = [&](int b, char* scratch) {
-    VisitReal(args.cells.real,
-              [&]<class Real>(Real) { UtteranceSweep<Real>(args, b, scratch).Run(); });
-  };
 
   const size_t each = bytes[order[0]];
-  const auto workers = static_cast<int64_t>(std::clamp<size_t>(
-      args.scratch_budget / each, 1, std::min<size_t>(order.size(), HostThreads())));
-  const Buffer<char> scratch(backend_, workers * each);
-  std::atomic<size_t> next = 0;
-  ParallelFor(workers, [&](int64_t worker, int /*thread*/) {
-    for (size_t i = next++; i < order.size(); i = next++)
-      sweep(order[i], scratch.get() + worker * each);
-  });
+  const size_t places = std::clamp<size_t>(args.scratch_budget / each, 1,
+                                           std::min<size_t>(order.size(), HostThreads()));
+  const Buffer<char> scratch(backend_, places * each);
+  VisitReal(args.cells.real,
+            [&]<class Real>(Real) { SweepAll<Real>(args, order, scratch.get(), places, each); });
 }
 
 }  // namespace treadle

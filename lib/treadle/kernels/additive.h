@@ -119,6 +119,10 @@ class AdditiveRows {
   static constexpr Real kTiny = std::is_same_v<Real, float> ? 1e-25 : 1e-290;
 
   TREADLE_HD static Real Times(Real factor, Real score) { return factor == 0 ? 0 : factor * score; }
+  // Rows whose S underflows are so peaked that few of their terms count.
+  TREADLE_HD static Real ExpOrZero(Real value) {
+    return value < (std::is_same_v<Real, float> ? -30 : -60) ? 0 : std::exp(value);
+  }
   TREADLE_HD static Real* At(void* array, int64_t index) {
     return static_cast<Real*>(array) + index;
   }
@@ -127,8 +131,14 @@ class AdditiveRows {
     return Span{0, AdditiveArgs::kUnigramRow}.Shifted(row * AdditiveArgs::kUnigramRow) &
            Span{0, size_};
   }
+  // With no path an utterance has no gradient, even where its loss of +inf brings one of +inf.
   TREADLE_HD Real Scale() const {
-    return args_.scales != nullptr ? static_cast<const Real*>(args_.scales)[b_] : 1;
+    const Real scale = args_.scales != nullptr ? static_cast<const Real*>(args_.scales)[b_] : 1;
+    if (std::isfinite(scale)) return scale;
+    for (int i = 0; i < Positions() * cells_.slots; ++i) {
+      if (MassesOf(0)[i] != 0) return scale;
+    }
+    return 0;
   }
   TREADLE_HD Real* SoftmaxOf(const AdditiveSide& side, int row) const {
     return At(side.softmax, side.IndexOf(b_, row) * size_);
@@ -208,7 +218,7 @@ class AdditiveRows {
       max = Larger(max, LogProb(args_.am, t, v) + LogProb(args_.lm, u, v));
     Real sum = 0;
     for (int v = 0; v < size_; ++v) {
-      sum += std::exp(LogProb(args_.am, t, v) + LogProb(args_.lm, u, v) - ShiftFor(max));
+      sum += ExpOrZero(LogProb(args_.am, t, v) + LogProb(args_.lm, u, v) - ShiftFor(max));
     }
     return max + std::log(sum);
   }
@@ -232,7 +242,7 @@ class AdditiveRows {
                   joint_ * ShiftFor(norm);
           if (am_only_ != 0) score += am_only_ * (std::log(Unigram()[column.unit]) - am_norm);
         }
-        record[slot] = score + (column.kind == ColumnKind::kLabel ? delay : 0);
+        record[slot] = Masked(score) + (column.kind == ColumnKind::kLabel ? delay : 0);
       }
     }
   }
@@ -301,7 +311,7 @@ class AdditiveRows {
     const Real factor = scale * joint_ * Mass(record, u);
     for (int v = team_.rank; v < size_; v += team_.size) {
       out[v] += factor *
-                std::exp(LogProb(args_.am, t, v) + LogProb(args_.lm, u, v) - record[cells_.slots]);
+                ExpOrZero(LogProb(args_.am, t, v) + LogProb(args_.lm, u, v) - record[cells_.slots]);
     }
   }
 

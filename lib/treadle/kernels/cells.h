@@ -77,6 +77,11 @@ struct Cells {
     return frame_rows ? span & Span{span.begin, span.begin + 1} : span;
   }
 
+  /// How many packed rows come before frame `t`, which is at most the utterance's length.
+  TREADLE_HD int64_t PackedRowsBefore(int b, int t) const {
+    return utterances[b].first_row + int64_t{t} * (frame_rows ? 1 : utterances[b].labels + 1);
+  }
+
   /// The cell's number among all [batch, frames, width] records.
   TREADLE_HD int64_t IndexOf(Cell cell) const {
     const int64_t frame = int64_t{cell.b} * frames + cell.t;
@@ -116,8 +121,8 @@ struct Rows {
   int64_t frame_stride = 0;
   int64_t row_stride = 0;
   int64_t unit_stride = 1;
-  int64_t count =
-      0;  ///< The tensor's rows, padding included: per frame, or in all if it has 2 axes.
+  /// The tensor's rows, padding included: per frame, or in all if it has 2 axes.
+  int64_t count = 0;
   const int64_t* list = nullptr;
 
   /// Which of its frame's rows belongs to `cell`.
@@ -129,9 +134,7 @@ struct Rows {
   /// The offset in elements of row `row` of a frame. Not for listed rows.
   TREADLE_HD int64_t OffsetOf(const Cells& cells, int b, int t, int row) const {
     if (layout != RowLayout::kPacked) return b * batch_stride + t * frame_stride + row * row_stride;
-    const Utterance& utterance = cells.utterances[b];
-    const int64_t per_frame = cells.frame_rows ? 1 : utterance.labels + 1;
-    return (utterance.first_row + t * per_frame + row) * row_stride;
+    return (cells.PackedRowsBefore(b, t) + row) * row_stride;
   }
 };
 

@@ -47,13 +47,23 @@ TREADLE_HD Real ShiftFor(Real max) {
   return max == static_cast<Real>(kLogZero) ? Real{0} : max;
 }
 
+/// The CPU overloads these two, Larger(), Smaller() and ShiftFor() for a vector of rows.
+template <class Real>
+TREADLE_HD Real Exp(Real value) {
+  return std::exp(value);
+}
+template <class Real>
+TREADLE_HD Real Log(Real value) {
+  return std::log(value);
+}
+
 /// ln(exp a + exp b). The correction, which is at most ln 2, is computed in `Fine`: with double
 /// arguments and a float correction, the error does not grow with the arguments' size.
 template <class Real, class Fine = Real>
 TREADLE_HD Real LogAdd(Real a, Real b) {
-  const Real max = a > b ? a : b;
-  const Real min = a > b ? b : a;  // A NaN lands in one of the two, and so in the result.
-  return max + std::log(1 + std::exp(static_cast<Fine>(min - ShiftFor(max))));
+  const Real max = Larger(a, b);
+  const Real min = Smaller(b, a);  // A NaN lands in one of the two, and so in the result.
+  return max + Log(Fine{1} + Exp(static_cast<Fine>(min - ShiftFor(max))));
 }
 
 TREADLE_HD float Widen(float value) { return value; }

@@ -26,8 +26,10 @@ std::string DescribeCause(const Fault& fault) {
           "position than there are labels",
           fault.value, fault.limit, fault.value + 1);
     case Fault::kPackedRows:
-      return fmt::format("its rows end at {}, but the packed logits have {}", fault.value,
-                         fault.limit);
+      return fmt::format(
+          "its rows end at {}, but the packed logits have {}; they must hold each utterance's own "
+          "rows, with no padding",
+          fault.value, fault.limit);
     case Fault::kLabel:
       return DescribeLabel(fault);
     case Fault::kBand:

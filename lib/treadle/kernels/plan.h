@@ -73,7 +73,9 @@ TREADLE_HD Fault CheckLengths(const PlanArgs& args, int b, int64_t first_row) {
   if (labels >= args.cells.positions)
     return {Fault::kPositions, b, 0, labels, args.cells.positions};
   const int64_t end = first_row + PackedRows(args, b);
-  if (args.packed_rows >= 0 && end > args.packed_rows) {
+  // Rows left over are a fault too: they are what padded logits look like when flattened.
+  const bool last = b == args.cells.batch - 1;
+  if (args.packed_rows >= 0 && (last ? end != args.packed_rows : end > args.packed_rows)) {
     return {Fault::kPackedRows, b, 0, end, args.packed_rows};
   }
   return {};

@@ -38,7 +38,8 @@ struct Dropout {
 
   template <class Real>
   TREADLE_HD Real Factor(uint64_t row_seed, uint32_t index) const {
-    return RandomBits(row_seed, index) >= threshold ? static_cast<Real>(scale) : Real{0};
+    // A product, because compilers do not vectorise a conversion that is under a condition.
+    return static_cast<Real>(scale) * static_cast<Real>(RandomBits(row_seed, index) >= threshold);
   }
 };
 

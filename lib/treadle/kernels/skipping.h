@@ -17,7 +17,9 @@ TREADLE_HD Real RowMass(const Cells& cells, Cell cell, Team team = {}) {
   const int end = cells.ReadersOf(cell) * cells.record_size;
   for (int first = team.rank * cells.record_size; first < end;
        first += team.size * cells.record_size) {
-    for (int slot = 0; slot < cells.slots; ++slot) mass += record[first + slot];
+    Real own = 0;  // Apart from `mass`, so that the cells' sums do not wait for each other.
+    for (int slot = 0; slot < cells.slots; ++slot) own += record[first + slot];
+    mass += own;
   }
   return team.Sum(mass);
 }

@@ -76,8 +76,8 @@ struct Trellis {
   Utterance utterance;
   int pitch;    ///< At least the widest level.
   Span* spans;  ///< [levels]: LevelSpan() of each.
-  Real*
-      weights;  ///< [levels, steps, pitch], by the cell that the arc leaves. Set where Arcs() says.
+  /// [levels, steps, pitch], by the cell that the arc leaves. Set where Arcs() says.
+  Real* weights;
   double* alpha;  ///< [levels, states, pitch]: the sum over paths from the start.
   double* beta;   ///< Likewise, to the end.
   double* best;   ///< Like alpha, in the tropical semiring.
@@ -114,14 +114,6 @@ struct Trellis {
     if (!Arcs(level, step).contains(u)) return kLogZero;
     return beta[StateAt(level + scheduled.rise(), scheduled.to, u + scheduled.advance)] +
            weights[ArcAt(level, step, u)];
-  }
-
-  /// The score of the empty path: the forward value that a state starts from, and the backward one.
-  TREADLE_HD double Initial(int level, int state) const {
-    return level == 0 && state == schedule->start ? 0 : kLogZero;
-  }
-  TREADLE_HD double Final(int level, int state) const {
-    return level == last_level() && schedule->IsFinal(state) ? 0 : kLogZero;
   }
 
   /// The sum over whole paths, once `values` has been swept forward.

@@ -5,37 +5,10 @@
 #include "treadle/backend/loss_kernels.h"
 #include "treadle/base/check.h"
 #include "treadle/kernels/ranges.h"
+#include "treadle/loss/host_transcripts.h"
 
 namespace treadle {
 namespace {
-
-struct Lengths {
-  std::vector<int64_t> frames;
-  std::vector<int64_t> labels;
-};
-
-// Checked as a loss would check them, against a batch of [B, T, U + 1] cells.
-Lengths ReadLengths(Backend& backend, const Transcripts& transcripts, const Shape& cells) {
-  Require(std::max({cells[0], cells[1], cells[2]}) <= INT32_MAX && cells.elements() >= 0,
-          "a band cannot have the shape {}", ToString(cells));
-  const auto read = [&](std::string_view name, const TensorView& view) {
-    Require(view.shape == Shape{cells[0]} && IsIndex(view.dtype),
-            "{} is {} {}; expected int32 or int64 [{}]", name, NameOf(view.dtype),
-            ToString(view.shape), cells[0]);
-    return ToVector<int64_t>(backend, view);
-  };
-  Lengths lengths{read("logit_lengths", transcripts.logit_lengths),
-                  read("target_lengths", transcripts.target_lengths)};
-  PlanArgs plan;
-  plan.cells.batch = static_cast<int>(cells[0]);
-  plan.cells.frames = static_cast<int>(cells[1]);
-  plan.cells.positions = static_cast<int>(cells[2]);
-  plan.max_labels = plan.cells.positions - 1;
-  plan.logit_lengths = {lengths.frames.data(), true, 1};
-  plan.target_lengths = {lengths.labels.data(), true, 1};
-  CheckOnHost(plan);
-  return lengths;
-}
 
 Rows OccupancyRows(const Backend& backend, std::string_view name, const TensorView& view) {
   Require(IsFloat(view.dtype) && view.device == backend.device(),
@@ -48,14 +21,14 @@ Rows OccupancyRows(const Backend& backend, std::string_view name, const TensorVi
           .row_stride = view.strides[2]};
 }
 
-std::vector<RangeLimits> LimitRanges(const Lengths& lengths, int positions,
+std::vector<RangeLimits> LimitRanges(const HostTranscripts& lengths, int positions,
                                      const RangeOptions& options) {
   std::vector<RangeLimits> all;
   int widest = 0;
-  for (size_t b = 0; b < lengths.frames.size(); ++b) {
+  for (int b = 0; b < lengths.size(); ++b) {
     RangeLimits& limits = all.emplace_back();
-    limits.frames = static_cast<int>(lengths.frames[b]);
-    limits.labels = static_cast<int>(lengths.labels[b]);
+    limits.frames = lengths.frames(b);
+    limits.labels = lengths.length(b);
     const int needed = options.one_label_per_frame ? 1 : (limits.labels - 1) / limits.frames + 2;
     limits.width = std::max(options.s_range, needed);
     widest = std::max(widest, limits.width);
@@ -79,18 +52,17 @@ OwnedBand AlignmentBand(Backend& backend, const TensorView& alignment,
           "alignment is {} {}; expected int32 or int64 [B, U]", NameOf(alignment.dtype),
           ToString(alignment.shape));
   const int64_t batch = alignment.shape[0];
-  const Lengths lengths =
-      ReadLengths(backend, transcripts, {batch, frames, alignment.shape[1] + 1});
+  const HostTranscripts lengths(backend, transcripts, Shape{batch, frames, alignment.shape[1] + 1});
   const auto all_frames = ToVector<int64_t>(backend, alignment);
   std::vector<int32_t> begin(batch * frames);
   std::vector<int32_t> end(begin.size());
   int width = 1;
   for (int64_t b = 0; b < batch; ++b) {
-    const std::span at(all_frames.data() + b * alignment.shape[1], lengths.labels[b]);
+    const std::span at(all_frames.data() + b * alignment.shape[1], lengths.length(b));
     for (size_t u = 0; u < at.size(); ++u) {
-      Require(at[u] >= 0 && at[u] < lengths.frames[b],
+      Require(at[u] >= 0 && at[u] < lengths.frames(b),
               "utterance {}: the alignment puts label {} at frame {}; expected 0 to {}", b, u,
-              at[u], lengths.frames[b] - 1);
+              at[u], lengths.frames(b) - 1);
     }
     // By frame t a path must have emitted each label whose window has closed, and all before it,
     // and cannot have passed the first label whose window has not opened.
@@ -118,8 +90,8 @@ OwnedBand PruneRanges(Backend& backend, const TensorView& labels, const TensorVi
           "the occupancies have the shapes {} and {}; expected [B, T, U] for labels and [B, T, U + "
           "1] for blanks",
           ToString(labels.shape), ToString(shape));
-  const auto limits =
-      LimitRanges(ReadLengths(backend, transcripts, shape), static_cast<int>(shape[2]), options);
+  const auto limits = LimitRanges(HostTranscripts(backend, transcripts, shape),
+                                  static_cast<int>(shape[2]), options);
   const Buffer<RangeLimits> placed(backend, std::span(limits));
   OwnedBand band{Empty(backend, {shape[0], shape[1]}, DType::kInt32),
                  Empty(backend, {shape[0], shape[1]}, DType::kInt32), 1};

@@ -4,54 +4,11 @@
 
 #include "treadle/base/check.h"
 #include "treadle/base/parallel.h"
+#include "treadle/loss/host_transcripts.h"
 #include "treadle/loss/utterance_lattice.h"
 #include "treadle/schema/schemas.h"
 
 namespace treadle {
-namespace {
-
-// The caller's lengths and labels on the host, checked as a loss checks them.
-class HostTranscripts {
- public:
-  HostTranscripts(Backend& backend, const Transcripts& transcripts, const Vocabulary& vocabulary) {
-    const int64_t batch = transcripts.logit_lengths.shape[0];
-    const auto fetch = [&](std::string_view name, const TensorView& view, int rank) {
-      Require(view.rank() == rank && view.shape[0] == batch && IsIndex(view.dtype),
-              "{} is {} {}; expected int32 or int64 [{}{}]", name, NameOf(view.dtype),
-              ToString(view.shape), batch, rank == 2 ? ", U" : "");
-      return ToVector<int64_t>(backend, view);
-    };
-    frames_ = fetch("logit_lengths", transcripts.logit_lengths, 1);
-    lengths_.resize(batch);
-    if (transcripts.unit_schemas.empty()) {
-      lengths_ = fetch("target_lengths", transcripts.target_lengths, 1);
-      targets_ = fetch("targets", transcripts.targets, 2);
-      width_ = static_cast<int>(transcripts.targets.shape[1]);
-    }
-    PlanArgs plan;
-    plan.cells = {.batch = size(), .frames = INT32_MAX, .positions = width_ + 1};
-    plan.vocabulary = vocabulary;
-    plan.targets = {targets_.data(), true, width_, 1};
-    plan.logit_lengths = {frames_.data(), true, 1};
-    plan.target_lengths = {lengths_.data(), true, 1};
-    plan.max_labels = width_;
-    CheckOnHost(plan);
-  }
-
-  int size() const { return static_cast<int>(frames_.size()); }
-  int frames(int64_t b) const { return static_cast<int>(frames_[b]); }
-  std::vector<int32_t> labels(int64_t b) const {
-    return {targets_.begin() + b * width_, targets_.begin() + b * width_ + lengths_[b]};
-  }
-
- private:
-  std::vector<int64_t> frames_;
-  std::vector<int64_t> lengths_;
-  std::vector<int64_t> targets_;
-  int width_ = 0;
-};
-
-}  // namespace
 
 std::vector<Graph> BatchedGraphs(const Loss& loss, Backend& backend, const Transcripts& transcripts,
                                  int vocab_size, GraphKind kind) {
@@ -79,8 +36,7 @@ std::vector<Graph> WeightedGraphs(const Loss& loss, Backend& backend, const Mode
                                   const Transcripts& transcripts, bool use_graph_weight) {
   Job job(loss, backend, model, transcripts);
   if (job.cells().batch == 0) return {};
-  const Tensor records = Empty(backend, job.shapes().saved, job.shapes().score_dtype);
-  Score(job, model, records);
+  const Tensor records = Score(job, model);
   const JobLattices lattices(job);
   std::vector<Graph> graphs(lattices.graphs().begin(), lattices.graphs().end());
   for (int b = 0; b < job.cells().batch; ++b) {

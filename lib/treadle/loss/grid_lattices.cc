@@ -14,14 +14,7 @@ SweepArgs ArgsFor(const Job& job, const TensorView& losses) {
           .scratch_budget = job.scratch_budget()};
 }
 
-template <class T>
-std::vector<T> Fetch(const Job& job, const T* data, int64_t count) {
-  std::vector<T> host(count);
-  job.backend().Download(host.data(), data, count * sizeof(T));
-  return host;
-}
-
-// The token that a step reads in its own row, or -1.
+// The token that a step reads in its own row, or -1. `labels` are padded with -1 to every position.
 int TokenOf(const Job& job, const Step& step, const int32_t* labels, int position) {
   for (const Output& read : step.reads) {
     if (read.ahead > 0 || read.kind == OutputKind::kDuration) continue;
@@ -80,9 +73,9 @@ std::vector<Alignment> AlignGrid(const Job& job) {
   backend.Synchronize();
 
   const auto host_totals = ToVector<double>(backend, totals);
-  const auto host_paths = Fetch(job, paths.get(), cells.batch * capacity);
-  const auto host_lengths = Fetch(job, lengths.get(), cells.batch);
-  const auto labels = Fetch(job, cells.labels, int64_t{cells.batch} * cells.positions);
+  const auto host_paths = Fetch(backend, paths.get(), cells.batch * capacity);
+  const auto host_lengths = Fetch(backend, lengths.get(), cells.batch);
+  const auto labels = Fetch(backend, cells.labels, int64_t{cells.batch} * cells.positions);
   std::vector<Alignment> alignments;
   for (int64_t b = 0; b < cells.batch; ++b) {
     const auto path = std::span(host_paths).subspan(b * capacity, host_lengths[b]);

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "treadle/backend/loss_kernels.h"
-#include "treadle/loss/explicit_lattices.h"
 #include "treadle/loss/loss.h"
+#include "treadle/loss/schema_reads.h"
 
 namespace treadle {
 
@@ -26,7 +26,7 @@ class Job {
   const RowRules& rules() const { return rules_; }
   LossShapes shapes() const;
   size_t scratch_budget() const;
-  double skip_share() const;
+  double skip_share() const { return SkipShare(loss_.options(), dtype_, is_joint_); }
 
   /// What the caller's own schemas read, if there are any.
   const std::optional<SchemaReads>& schema_reads() const { return schema_reads_; }
@@ -46,6 +46,7 @@ class Job {
     int64_t band_width = -1;
   };
 
+  // job_checks.cc has these three and the Check functions.
   Extents Measure(const Logits& logits);
   Extents Measure(const Joint& joint);
   Extents Measure(const Additive& additive);
@@ -53,21 +54,30 @@ class Job {
   void SetCells(const Extents& extents);
   void CheckFloat(std::string_view name, const TensorView& view) const;
   void CheckIndices(std::string_view name, const TensorView& view, const Shape& shape) const;
+  static int Checked(std::string_view what, int64_t extent);
   void AllocateTables();
 
   const Loss& loss_;
   Backend& backend_;
   const Transcripts& transcripts_;
   DType dtype_ = DType::kFloat32;
-  bool half_joint_ = false;
+  bool is_joint_ = false;
   RowRules rules_;
   PlanArgs plan_;
   std::optional<SchemaReads> schema_reads_;
   std::shared_ptr<void> tables_;
 };
 
-/// Plans the job, and fills `records` with the model's scores.
-void Score(Job& job, const Model& model, const TensorView& records);
+/// Plans the job, and fills `records` with the model's scores. It makes them if they are left out.
+Tensor Score(Job& job, const Model& model, const TensorView& records = {});
+
+/// `count` entries of a table on the device. It waits.
+template <class T>
+std::vector<T> Fetch(Backend& backend, const T* table, int64_t count) {
+  std::vector<T> host(count);
+  backend.Download(host.data(), table, count * sizeof(T));
+  return host;
+}
 
 /// The rows of `view`, which is `logits.values` or a tensor of that shape.
 Rows RowsOf(const Logits& logits, const TensorView& view);

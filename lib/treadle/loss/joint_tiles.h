@@ -198,6 +198,9 @@ class JointTiles {
     group_size_ =
         static_cast<int>(std::clamp<int64_t>(left / 3 / utterance, 1, job_.cells().batch));
     left -= group_size_ * utterance;
+    // A very large weight or utterance would leave tiles too low to be fast, and save little.
+    if (!job_.loss().options().scratch_budget)
+      left = std::max(left, static_cast<int64_t>(job_.scratch_budget() / 2));
 
     // Tiles of one dtype are overwritten by their gradients. Fused rows are small, so they come in
     // long lists.

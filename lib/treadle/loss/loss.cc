@@ -2,9 +2,11 @@
 
 #include "treadle/base/check.h"
 #include "treadle/loss/additive.h"
+#include "treadle/loss/explicit_lattices.h"
 #include "treadle/loss/grid_lattices.h"
 #include "treadle/loss/job.h"
 #include "treadle/loss/joint.h"
+#include "treadle/schema/graph_order.h"
 
 namespace treadle {
 namespace {
@@ -13,12 +15,6 @@ void CheckOutput(const Job& job, std::string_view name, const TensorView& view, 
                  DType dtype) {
   job.CheckTensor(name, view, shape, dtype);
   Require(view.contiguous(), "{} must be row-major", name);
-}
-
-int64_t CountArcs(std::span<const Graph> graphs) {
-  int64_t arcs = 0;
-  for (const Graph& graph : graphs) arcs += std::ssize(graph.arcs);
-  return arcs;
 }
 
 void CheckOutputs(const Job& job, const LossOutputs& outputs) {
@@ -36,14 +32,9 @@ void CheckOutputs(const Job& job, const LossOutputs& outputs) {
            {CountArcs(job.transcripts().temporal_schemas)}, DType::kFloat64);
 }
 
-Tensor EmptyRecords(const Job& job) {
-  return Empty(job.backend(), job.shapes().saved, job.shapes().score_dtype);
-}
-
 void RunForward(Job& job, const Model& model, const LossOutputs& outputs) {
   if (job.cells().batch == 0) return;
-  const Tensor records = outputs.saved.defined() ? Tensor{outputs.saved} : EmptyRecords(job);
-  Score(job, model, records);
+  const Tensor records = Score(job, model, outputs.saved);
   if (outputs.occupancies.defined())
     job.backend().Zero(outputs.occupancies.data, outputs.occupancies.bytes());
   (job.is_explicit() ? SweepExplicit : SweepGrid)(job, outputs);
@@ -57,13 +48,21 @@ void RunBackward(const Job& job, const Model& model, const TensorView& upstream,
   }
   const Cells& cells = job.cells();
   const Buffer<float> cutoffs(job.backend(), cells.batch);
-  if (cells.batch > 0) job.kernels().FindCutoffs(cells, job.skip_share(), cutoffs.get());
+  if (job.skip_share() == 0 || cells.frame_rows) {  // A frame's one row is not worth skipping.
+    job.backend().Zero(cutoffs.get(), cells.batch * sizeof(float));
+  } else if (cells.batch > 0) {
+    job.kernels().FindCutoffs(cells, job.skip_share(), cutoffs.get());
+  }
   const auto* logits = std::get_if<Logits>(&model);
   if (logits == nullptr)
     return JointGradient(job, std::get<Joint>(model), upstream, cutoffs.get(), gradients);
   job.CheckTensor("the logits' gradient", gradients.logits, logits->values.shape,
                   logits->values.dtype);
-  if (cells.batch == 0) return job.backend().Zero(gradients.logits.data, gradients.logits.bytes());
+  if (gradients.logits.elements() == 0) return;
+  for (int axis = 0; axis < gradients.logits.rank(); ++axis) {
+    Require(gradients.logits.strides[axis] != 0 || gradients.logits.shape[axis] == 1,
+            "the logits' gradient is broadcast along axis {}, so it cannot be written", axis);
+  }
   const Tensor scales = upstream.defined() ? Place(job.backend(), upstream, cells.real) : Tensor{};
   job.kernels().Gradient({.cells = cells,
                           .rules = job.rules(),
@@ -98,17 +97,6 @@ void AllocateGradients(const Job& job, const Model& model, bool in_place, LossRe
 
 }  // namespace
 
-void Score(Job& job, const Model& model, const TensorView& records) {
-  job.Plan(records.data);
-  if (const auto* logits = std::get_if<Logits>(&model)) {
-    job.kernels().Score(job.cells(), job.rules(), RowsOf(*logits, logits->values));
-  } else if (const auto* additive = std::get_if<Additive>(&model)) {
-    ScoreAdditive(job, *additive);
-  } else {
-    ScoreJoint(job, std::get<Joint>(model));
-  }
-}
-
 Loss::Loss(LossOptions options)
     : options_(std::move(options)),
       topology_(MakeTopology(options_)),
@@ -131,7 +119,8 @@ LossResult Loss::Evaluate(Backend& backend, const Model& model, const Transcript
   if (wanted.occupancies)
     result.occupancies = Empty(backend, shapes.occupancies, shapes.score_dtype);
   if (wanted.gradients) AllocateGradients(job, model, wanted.in_place, result);
-  const Tensor saved = wanted.gradients ? EmptyRecords(job) : Tensor{};
+  const Tensor saved =
+      wanted.gradients ? Empty(backend, shapes.saved, shapes.score_dtype) : Tensor{};
   RunForward(job, model,
              {result.losses, saved, result.occupancies, result.unit_weight_gradient,
               result.temporal_weight_gradient});
@@ -170,8 +159,7 @@ std::vector<Alignment> Loss::Align(Backend& backend, const Model& model,
                                    const Transcripts& transcripts) const {
   Job job(*this, backend, model, transcripts);
   if (job.cells().batch == 0) return {};
-  const Tensor records = EmptyRecords(job);
-  Score(job, model, records);
+  const Tensor records = Score(job, model);
   return (job.is_explicit() ? AlignExplicit : AlignGrid)(job);
 }
 

@@ -25,8 +25,8 @@ struct LossShapes {
 /// Row-major tensors on the backend's device. All but `losses` are optional.
 struct LossOutputs {
   TensorView losses;
-  TensorView
-      saved{};  ///< All that Backward() needs besides the inputs. Leave it out if none follows.
+  /// All that Backward() needs besides the inputs. Leave it out if none follows.
+  TensorView saved{};
   /// The probability that a path leaves each cell by each step. It is also minus the loss's
   /// derivative by that arc's weight.
   TensorView occupancies{};
@@ -39,8 +39,8 @@ struct LossOutputs {
 /// Where Backward() writes. Each has the shape and dtype of its input, and any strides.
 struct GradientViews {
   TensorView logits{};  ///< It may be the logits themselves.
-  TensorView
-      encoder{};  ///< These four are optional. An Additive model's am and lm are the first two.
+  /// These four are optional. An Additive model's am and lm are the first two.
+  TensorView encoder{};
   TensorView predictor{};
   TensorView weight{};
   TensorView bias{};
@@ -63,8 +63,9 @@ struct LossResult {
 struct Wanted {
   bool gradients = false;
   bool occupancies = false;
-  bool in_place =
-      false;  ///< Overwrite the logits with their gradient; `logits_gradient` views them.
+  /// Overwrite the logits with their gradient; `logits_gradient` views them. Other models ignore
+  /// it.
+  bool in_place = false;
 };
 
 /// A loss with its options checked and its topology scheduled. It keeps nothing between calls, so

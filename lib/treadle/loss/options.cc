@@ -195,6 +195,12 @@ void SetOption(LossOptions& options, std::string_view name, std::string_view val
   Fail<OptionError>("there is no option '{}'", name);
 }
 
+double SkipShare(const LossOptions& options, DType dtype, bool joint) {
+  if (options.skip_share) return *options.skip_share;
+  if (options.double_scores || dtype == DType::kFloat64) return 0;
+  return joint && SizeOf(dtype) == 2 ? 1e-4 : 1e-6;
+}
+
 Topology MakeTopology(const LossOptions& options) {
   CheckValues(options);
   if (options.topology_template) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "treadle/base/dtype.h"
 #include "treadle/schema/topologies.h"
 
 namespace treadle {
@@ -61,6 +62,9 @@ TREADLE_API std::span<const OptionInfo> ListOptions();
 /// or "0"; lists are comma-separated; "topology_template" takes a template's text. Throws
 /// OptionError.
 TREADLE_API void SetOption(LossOptions& options, std::string_view name, std::string_view value);
+
+/// `options.skip_share`, or its default for logits or a joint of `dtype`.
+TREADLE_API double SkipShare(const LossOptions& options, DType dtype, bool joint);
 
 /// The topology that the options describe. Throws OptionError if one of them is of no use to it.
 TREADLE_API Topology MakeTopology(const LossOptions& options);

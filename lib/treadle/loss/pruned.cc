@@ -12,6 +12,16 @@ bool LabelsConsumeFrames(const Topology& topology) {
                       [](const Step& step) { return step.emits() && step.frames == 0; });
 }
 
+// Whether it can follow any path of the simple loss.
+bool HasSingleSteps(const Topology& topology) {
+  return std::ranges::any_of(
+             topology.steps,
+             [](const Step& step) { return step.advance == 0 && step.frames == 1; }) &&
+         std::ranges::any_of(topology.steps, [](const Step& step) {
+           return step.advance > 0 && (step.frames == 0 || step.frames == 1);
+         });
+}
+
 LossOptions SimpleOptions(const Loss& pruned, bool one_label_per_frame) {
   const LossOptions& options = pruned.options();
   const char* slow = pruned.topology() == Constrained() ? "constrained" : "modified";
@@ -33,6 +43,10 @@ PrunedLoss::PrunedLoss(LossOptions options, int s_range)
   Require<OptionError>(s_range >= 2, "s_range is {}; expected 2 or more", s_range);
   Require<OptionError>(!pruned_.topology().frame_rows,
                        "a topology with one row per frame has no rows to prune");
+  Require<OptionError>(
+      HasSingleSteps(pruned_.topology()),
+      "the pruned step needs a topology that can pass one frame without a label, and a "
+      "label in at most one frame, or the band may hold no path; with tdt, add the duration 1");
 }
 
 OwnedBand PrunedLoss::FindBand(Backend& backend, const TensorView& occupancies,

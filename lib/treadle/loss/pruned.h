@@ -13,7 +13,7 @@ struct PrunedResult {
   OwnedBand band;
 };
 
-/// The whole pruned step, for any topology with a row per position.
+/// The whole pruned step, for any topology with a row per position and steps of single frames.
 class TREADLE_API PrunedLoss {
  public:
   /// `options` describe the joint's loss. The additive model gets plain RNN-T or, where every label

@@ -1,10 +1,10 @@
-// The records' layout for the caller's own schemas: a slot for each token read at a position.
+#include "treadle/loss/schema_reads.h"
+
 #include <algorithm>
 #include <map>
 #include <unordered_map>
 
 #include "treadle/base/check.h"
-#include "treadle/loss/explicit_lattices.h"
 #include "treadle/schema/graph_order.h"
 #include "treadle/schema/schemas.h"
 #include "treadle/schema/symbols.h"
@@ -50,7 +50,14 @@ SchemaReads FindSchemaReads(const Loss& loss, const Transcripts& transcripts,
     for (auto& arcs = reads.arcs.emplace_back(); const Arc& arc : schema.arcs) {
       SchemaReads::Read& read = arcs.emplace_back();
       read.token = TokenOfSymbol(topology, vocabulary, arc.unit);
-      if (read.token < 0) continue;
+      if (read.token < 0) {
+        // A band also keeps or drops the arcs that read nothing, so their positions must exist.
+        if (transcripts.band.begin.defined() && arc.unit >= 0) {
+          reads.last_positions[b] =
+              std::max(reads.last_positions[b], std::min(arc.position, INT32_MAX - 1));
+        }
+        continue;
+      }
       read.position = topology.frame_rows ? std::max(arc.position, 0) : arc.position;
       if (read.position < 0 || read.position == INT32_MAX) {
         Fail("unit schema {}: the arc {} -> {} reads token {}, but does not say at which position",

@@ -31,8 +31,7 @@ std::vector<int64_t> CallersIndices(std::span<const Graph> graphs,
 
 GraphScores ScoreGraphs(Backend& backend, std::span<const Graph> graphs,
                         const ScoreOptions& options) {
-  int64_t all_arcs = 0;
-  for (const Graph& graph : graphs) all_arcs += std::ssize(graph.arcs);
+  const int64_t all_arcs = CountArcs(graphs);
   const TensorView& given = options.weights;
   Require(!given.defined() || (given.shape == Shape{all_arcs} && IsFloat(given.dtype)),
           "weights is {} {}; expected one floating-point number for each of the {} arcs",

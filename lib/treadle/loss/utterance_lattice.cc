@@ -39,14 +39,6 @@ void CheckAcyclic(const Graph& lattice, std::span<const ArcOrigin> origins, cons
   Fail("utterance {} has a cycle that consumes no frame, through {}", b, fmt::join(walks, " and "));
 }
 
-template <class T>
-T* Fetch(Backend& backend, const T* table, int64_t count, std::vector<T>& host) {
-  if (table == nullptr) return nullptr;
-  host.resize(count);
-  backend.Download(host.data(), table, count * sizeof(T));
-  return host.data();
-}
-
 }  // namespace
 
 Graph BuildLattice(const Loss& loss, const Vocabulary& vocabulary, const Transcripts& transcripts,
@@ -76,9 +68,14 @@ JobLattices::JobLattices(const Job& job)
   Backend& backend = job.backend();
   backend.Synchronize();
   const int64_t batch = cells_.batch;
-  cells_.utterances = Fetch(backend, cells_.utterances, batch, utterances_);
-  cells_.labels = Fetch(backend, cells_.labels, batch * cells_.positions, labels_);
-  cells_.band = Fetch(backend, cells_.band, batch * cells_.frames, band_);
+  utterances_ = Fetch(backend, cells_.utterances, batch);
+  labels_ = Fetch(backend, cells_.labels, batch * cells_.positions);
+  cells_.utterances = utterances_.data();
+  cells_.labels = labels_.data();
+  if (cells_.band != nullptr) {
+    band_ = Fetch(backend, cells_.band, batch * cells_.frames);
+    cells_.band = band_.data();
+  }
   cells_.columns = nullptr;
   cells_.records = nullptr;
 
@@ -111,7 +108,8 @@ bool JobLattices::AddReads(int b, int32_t index, std::vector<int64_t>& places) c
   };
   if (job_.schema_reads()) {
     const SchemaReads::Read& read = job_.schema_reads()->arcs[b][origins_[b][index].unit_arc];
-    return read.token < 0 || add(read.position, read.slot);
+    if (read.token >= 0) return add(read.position, read.slot);
+    return cells_.band == nullptr || arc.frame < 0 || arc.position < 0 || HasCell(b, arc);
   }
   const ScheduledStep& step = *steps_[arc.step];
   bool inside = HasCell(b, arc);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <string_view>
 
 #include "treadle/base/export.h"
@@ -39,5 +40,11 @@ TREADLE_API GraphOrder TopologicalOrder(const Graph& graph, std::string_view nam
 
 /// The graph in TopologicalOrder().
 TREADLE_API Graph TopSort(const Graph& graph);
+
+inline int64_t CountArcs(std::span<const Graph> graphs) {
+  int64_t arcs = 0;
+  for (const Graph& graph : graphs) arcs += std::ssize(graph.arcs);
+  return arcs;
+}
 
 }  // namespace treadle
