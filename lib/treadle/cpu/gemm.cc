@@ -105,6 +105,11 @@ void BFloat16Gemm(const TensorView& a, const TensorView& b, const TensorView& c,
   stream.wait();
 }
 
+// oneDNN 3.7's matmul takes a single row or column to be dense, whatever its stride.
+bool IsStridedVector(const TensorView& view) {
+  return std::min(view.shape[0], view.shape[1]) == 1 && !view.contiguous();
+}
+
 void WidenedGemm(const TensorView& a, const TensorView& b, const TensorView& c,
                  const GemmOptions& options) {
   const Tensor sums = Converted(c, DType::kFloat32);
@@ -140,7 +145,8 @@ void CpuGemm(const TensorView& a, const TensorView& b, const TensorView& c,
     AddDoubleProduct(a, b, c);
   } else if (a.dtype == DType::kFloat32) {
     FloatGemm(a, b, c, options);
-  } else if (a.dtype == DType::kBFloat16 && a.shape[1] > 0 && CpuMultipliesBFloat16()) {
+  } else if (a.dtype == DType::kBFloat16 && a.shape[1] > 0 && CpuMultipliesBFloat16() &&
+             !IsStridedVector(a) && !IsStridedVector(b) && !IsStridedVector(c)) {
     BFloat16Gemm(a, b, c, options);
   } else {
     WidenedGemm(a, b, c, options);
