@@ -1,4 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS scripts/packages.txt packages)
+list(JOIN packages " " packages)
+message(STATUS "If anything is not found below, on Debian or Ubuntu run: apt-get install ${packages}")
+
 project(treadle VERSION 0.1.0 DESCRIPTION "WFST toolkit for transducer losses" LANGUAGES C CXX)
 
 option(TREADLE_BUILD_TESTS "Build the tests" ON)

@@ -8,6 +8,13 @@ target_compile_definitions(treadle PRIVATE TREADLE_VERSION="${PROJECT_VERSION}")
 target_include_directories(treadle PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(treadle PRIVATE fmt::fmt OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
+# These headers are a fifth of a first build's time. A compiler cache works better without this.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  target_precompile_headers(treadle PRIVATE <algorithm> <array> <cmath> <filesystem> <functional>
+    <map> <memory> <numeric> <optional> <span> <string> <unordered_map> <variant> <vector>
+    <fmt/format.h>)
+endif()
+
 # Adds every source file of a folder under lib/treadle to the library.
 function(treadle_add_folder folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/treadle/${folder}/*.cc)

@@ -46,7 +46,7 @@ build() {
 # Sets $venv to .venv, made with the pinned Python packages, unless TREADLE_VENV names an
 # environment that has them.
 make_venv() {
-  install_packages python3-dev python3-venv
+  install_packages python3-venv
   venv=${TREADLE_VENV:-$root/.venv}
   local pins=$root/python/requirements-test.txt
   if [[ -z ${TREADLE_VENV:-} ]] && ! cmp -s "$pins" "$venv/installed.txt"; then

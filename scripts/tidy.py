@@ -40,6 +40,8 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         compiler, *words = shlex.split(entry["command"])
         if "nvcc" not in Path(compiler).name:
+            if "-include" in words:  # The precompiled header, which only its own compiler can read.
+                del words[words.index("-include") : words.index("-include") + 2]
             flags[Path(entry["file"]).resolve()] = words[: words.index("-o")]
     return flags
 
