@@ -66,4 +66,6 @@ set_source_files_properties(cuda_backend.cc PROPERTIES COMPILE_DEFINITIONS
   "TREADLE_VERSION=\"${PROJECT_VERSION}\"")
 
 # For tests, which make streams and graphs as a host program would.
-set_target_properties(treadle_cuda PROPERTIES TREADLE_SHARED_RUNTIME ${CUDA_cudart_LIBRARY})
+set_target_properties(treadle_cuda PROPERTIES
+  TREADLE_SHARED_RUNTIME libcudart.so.${CUDAToolkit_VERSION_MAJOR}
+  TREADLE_TOOLKIT_LIBRARIES ${CUDAToolkit_LIBRARY_DIR})

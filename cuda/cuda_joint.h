@@ -5,7 +5,7 @@
 
 namespace treadle::cuda {
 
-/// joint.cu has the bookkeeping, hidden.cu the arithmetic, and fused_scorer.cu has Fuse().
+/// joint.cu has the bookkeeping, hidden*.cu the arithmetic, and fused_scorer.cu has Fuse().
 class CudaJoint final : public JointKernels {
  public:
   explicit CudaJoint(const Stream& stream) : stream_(stream) {}

@@ -2,8 +2,7 @@
 // queries at a time, and the backward pass recomputes them from the saved log-sums.
 #include "cuda/cuda_nn.h"
 #include "cuda/gemm.h"
-#include "cuda/nn_floats.cuh"
-#include "cuda/nn_groups.h"
+#include "cuda/nn_softmax.cuh"
 #include "treadle/base/error.h"
 
 namespace treadle::cuda {
@@ -13,158 +12,8 @@ constexpr int64_t kMaxScores = int64_t{1} << 25;  // Held at once: 128 MiB.
 constexpr int64_t kFewScores = int64_t{1} << 22;  // Below this, launches cost more than padding.
 constexpr int64_t kMaxMatrices = kMaxBlocksY;     // In one batched product.
 
-// Some queries of every head of a group, and the keys that any of them sees. All four bounds are
-// multiples of kWide.
-struct Block {
-  nn::Heads heads;
-  const Member* members;
-  int matrices;
-  int query;
-  int queries;
-  int key;
-  int keys;
-
-  TensorView Queries(const TensorView& padded) const {
-    return padded.Slice(1, query, query + queries);
-  }
-  TensorView Keys(const TensorView& padded) const { return padded.Slice(1, key, key + keys); }
-  Shape shape() const { return {matrices, queries, keys}; }
-  int64_t rows() const { return int64_t{matrices} * queries; }
-};
-
-// One query's row of a block. A padded query sees no key.
-struct ScoreRow {
-  __device__ ScoreRow(const Block& block, int64_t row)
-      : member(block.members[row / block.queries / block.heads.count]),
-        head(static_cast<int>(row / block.queries % block.heads.count)),
-        query(block.query + static_cast<int>(row % block.queries)),
-        first(block.heads.FirstKey(query) - block.key),
-        end(query < member.length ? block.heads.EndOfKeys(query, member.length) - block.key
-                                  : first),
-        at(row * block.keys),
-        slot(int64_t{member.begin + query} * block.heads.count + head),
-        scale(block.heads.scale) {}
-
-  // The scaled scores of a chunk, with log zero for hidden keys.
-  __device__ Chunk<kWide> Load(const Floats& scores, int column) const {
-    Chunk<kWide> chunk = scores.Load<kWide>(at + column);
-#pragma unroll
-    for (int i = 0; i < kWide; ++i) {
-      chunk[i] = Sees(column + i) ? scale * chunk[i] : static_cast<float>(kLogZero);
-    }
-    return chunk;
-  }
-
-  __device__ Chunk<kWide> Weights(const Floats& scores, int column, float log_sum) const {
-    Chunk<kWide> chunk = Load(scores, column);
-#pragma unroll
-    for (int i = 0; i < kWide; ++i) chunk[i] = Sees(column + i) ? FastExp(chunk[i] - log_sum) : 0;
-    return chunk;
-  }
-
-  __device__ bool Sees(int column) const { return column >= first && column < end; }
-
-  Member member;
-  int head;
-  int query;
-  int first;
-  int end;
-  int64_t at;
-  int64_t slot;  // Of its log-sum.
-  float scale;
-};
-
-constexpr int kSweep = kWarp * kWide;
-
-struct Softmax {
-  Block block;
-  Floats scores;
-  Floats weights;
-  float* log_sums;
-  float* shown;  // Optional: [B, heads, longest, longest].
-  int64_t longest;
-
-  __device__ void operator()(int64_t index) const {
-    const ScoreRow row(block, index);
-    auto max = static_cast<float>(kLogZero);
-    for (int column = Lane() * kWide; column < row.end; column += kSweep) {
-      for (const float score : row.Load(scores, column).values) max = Max(max, score);
-    }
-    max = WarpMax(max);
-    float sum = 0;
-    for (int column = Lane() * kWide; column < row.end; column += kSweep) {
-      for (const float weight : row.Weights(scores, column, max).values) sum += weight;
-    }
-    const float log_sum = max + logf(WarpSum(sum));
-    if (Lane() == 0 && row.query < row.member.length) log_sums[row.slot] = log_sum;
-    const int64_t matrix = int64_t{row.member.sequence} * block.heads.count + row.head;
-    for (int column = Lane() * kWide; column < block.keys; column += kSweep) {
-      const Chunk<kWide> chunk = row.Weights(scores, column, log_sum);
-      weights.Store(row.at + column, chunk);
-#pragma unroll
-      for (int i = 0; i < kWide; ++i) {
-        if (shown == nullptr || !row.Sees(column + i)) continue;
-        shown[(matrix * longest + row.query) * longest + block.key + column + i] = chunk[i];
-      }
-    }
-  }
-};
-
-// From the weights' gradient to that of the unscaled scores. It writes the weights again too.
-struct SoftmaxGradient {
-  Block block;
-  Floats scores;
-  Floats d_weights;
-  const float* log_sums;
-  Floats weights;
-  Floats d_scores;
-
-  __device__ void operator()(int64_t index) const {
-    const ScoreRow row(block, index);
-    const float log_sum = row.query < row.member.length ? log_sums[row.slot] : 0;
-    float mean = 0;
-    for (int column = Lane() * kWide; column < row.end; column += kSweep) {
-      const Chunk<kWide> chunk = row.Weights(scores, column, log_sum);
-      const Chunk<kWide> slopes = d_weights.Load<kWide>(row.at + column);
-#pragma unroll
-      for (int i = 0; i < kWide; ++i) mean += chunk[i] * slopes[i];
-    }
-    mean = WarpSum(mean);
-    for (int column = Lane() * kWide; column < block.keys; column += kSweep) {
-      const Chunk<kWide> chunk = row.Weights(scores, column, log_sum);
-      Chunk<kWide> slopes = d_weights.Load<kWide>(row.at + column);
-#pragma unroll
-      for (int i = 0; i < kWide; ++i) slopes[i] = row.scale * chunk[i] * (slopes[i] - mean);
-      weights.Store(row.at + column, chunk);
-      d_scores.Store(row.at + column, slopes);
-    }
-  }
-};
-
-// `products` is [heads, queries, sequences, queries + keys], for the offsets from `first` on.
-struct OffsetScores {
-  Block block;
-  const float* products;
-  Floats biases;
-  int64_t first;
-  float* scores;
-
-  __device__ void operator()(int64_t row) const {
-    const int heads = block.heads.count;
-    const int64_t query = row % block.queries;
-    const int64_t head = row / block.queries % heads;
-    const int64_t sequence = row / block.queries / heads;
-    const int64_t line = (head * block.queries + query) * (block.matrices / heads) + sequence;
-    for (int key = Lane(); key < block.keys; key += kWarp) {
-      const int64_t offset = key + block.queries - 1 - query;
-      scores[row * block.keys + key] += products[line * (block.queries + block.keys) + offset] +
-                                        biases[(first + offset) * heads + head];
-    }
-  }
-};
-
 // The sequences share the offsets' keys, so this is one product for each head.
-void AddOffsetScores(const Stream& stream, const AttentionArgs& args, const Block& block,
+void AddOffsetScores(const Stream& stream, const AttentionArgs& args, const ScoreBlock& block,
                      const TensorView& queries, const TensorView& scores) {
   const int64_t heads = block.heads.count;
   const int64_t width = block.heads.key_width;
@@ -198,7 +47,7 @@ std::vector<SequenceGroup> GroupsOf(const Stream& stream, const AttentionArgs& a
   return groups;
 }
 
-std::vector<Block> BlocksOf(const SequenceGroup& group, const nn::Heads& heads) {
+std::vector<ScoreBlock> BlocksOf(const SequenceGroup& group, const nn::Heads& heads) {
   constexpr int64_t kFewQueries = 256;
   const int matrices = group.size() * heads.count;
   const int length = group.length();
@@ -207,7 +56,7 @@ std::vector<Block> BlocksOf(const SequenceGroup& group, const nn::Heads& heads) 
   const int64_t most = std::max(reach, kFewQueries);
   const int64_t fitting = kMaxScores / matrices / std::min<int64_t>(length, most + reach);
   const int step = CeilDiv(static_cast<int>(std::clamp<int64_t>(fitting, 1, most)), kWide) * kWide;
-  std::vector<Block> blocks;
+  std::vector<ScoreBlock> blocks;
   for (int query = 0; query < length; query += step) {
     const int queries = std::min(step, length - query);
     const int key = heads.FirstKey(query) / kWide * kWide;
@@ -218,7 +67,7 @@ std::vector<Block> BlocksOf(const SequenceGroup& group, const nn::Heads& heads) 
 }
 
 // Float32 [matrices, queries, keys]: the products of each row of `left` with each of `right`.
-Tensor Pairs(const Stream& stream, const Block& block, const TensorView& left,
+Tensor Pairs(const Stream& stream, const ScoreBlock& block, const TensorView& left,
              const TensorView& right) {
   Tensor products = Empty(stream.backend(), block.shape(), DType::kFloat32);
   Gemm(stream, block.Queries(left), block.Keys(right).Transposed(1, 2), products, {});
@@ -248,7 +97,7 @@ void CudaNn::Attend(const AttentionArgs& args, const TensorView& weights) {
   for (const SequenceGroup& group : GroupsOf(stream_, args)) {
     const PaddedHeads in = PaddedHeads::Pad(group, args);
     const Tensor out = group.Empty(args.heads.value_width, dtype);
-    for (const Block& block : BlocksOf(group, args.heads)) {
+    for (const ScoreBlock& block : BlocksOf(group, args.heads)) {
       const Tensor scores = Pairs(stream_, block, in.queries, in.keys);
       if (args.offset_keys.defined()) AddOffsetScores(stream_, args, block, in.queries, scores);
       const Tensor rounded = Empty(block.shape(), dtype);
@@ -270,7 +119,7 @@ void CudaNn::AttendGradient(const AttentionArgs& args, const TensorView& upstrea
   for (const SequenceGroup& group : GroupsOf(stream_, args)) {
     const PaddedHeads in = PaddedHeads::Pad(group, args);
     const Tensor d_out = group.Pad(upstream, 0, args.heads.value_width);
-    const std::vector<Block> blocks = BlocksOf(group, args.heads);
+    const std::vector<ScoreBlock> blocks = BlocksOf(group, args.heads);
     // Several blocks add to one key's gradient, which then needs float32.
     const GemmOptions sum = {.accumulate = blocks.size() > 1};
     const auto d = PaddedHeads::Empty(group, args.heads, sum.accumulate ? DType::kFloat32 : dtype);
@@ -278,7 +127,7 @@ void CudaNn::AttendGradient(const AttentionArgs& args, const TensorView& upstrea
       stream_.backend().Zero(d.keys.data, d.keys.bytes());
       stream_.backend().Zero(d.values.data, d.values.bytes());
     }
-    for (const Block& block : blocks) {
+    for (const ScoreBlock& block : blocks) {
       const Tensor scores = Pairs(stream_, block, in.queries, in.keys);
       const Tensor d_weights = Pairs(stream_, block, d_out, in.values);
       const Tensor weights = Empty(block.shape(), dtype);

@@ -1,6 +1,6 @@
-// Forward-backward over the implicit grid: the parallel work before and after levels.cu.
+// Forward-backward over the implicit grid: the parallel work before and after levels.cuh.
 #include "cuda/cuda_loss.h"
-#include "cuda/trellis.cuh"
+#include "cuda/levels.cuh"
 #include "treadle/backend/tensor.h"
 
 namespace treadle::cuda {
@@ -148,7 +148,7 @@ void SweepGroups(const Stream& stream, const SweepArgs& args) {
     // The grid is sized for the padded lengths, so each block takes several turns.
     const dim3 blocks(BlocksFor(group.places, 4 * kThreads), group.count);
     Launch(stream, WeighKernel<Real>, {blocks, kThreads, 2 * kMaxSteps * sizeof(Span)}, group);
-    SweepLevels(stream, group);
+    if (!SweepInRing(stream, group)) SweepInMemory(stream, group);
     if (args.paths != nullptr) Launch(stream, TraceBackKernel<Real>, {blocks.y, kWarp}, group);
     if (args.occupancies || args.step_occupancies != nullptr) {
       Launch(stream, OccupyKernel<Real>, {blocks, kThreads, cells.slots * kThreads * sizeof(Real)},

@@ -104,7 +104,4 @@ struct WrappedTrellis {
   }
 };
 
-/// Runs the group's passes side by side, and stores each utterance's total, loss and best cost.
-void SweepLevels(const Stream& stream, const SweepGroup& group);
-
 }  // namespace treadle::cuda

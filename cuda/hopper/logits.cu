@@ -2,13 +2,13 @@
 // rows each, and reduce each tile of logits in their registers. The third makes the hidden rows,
 // which stay in shared memory while all of the weight passes through a ring of stages.
 //
-// Each hidden slab and each stage has a pair of barriers, "full" and "free". So the next tile's
-// hidden rows are made slab by slab, as the last products of the present tile finish with them.
+// The hidden slabs are a ring too. So the next tile's hidden rows are made slab by slab, as the
+// last products of the present tile finish with them.
 #include "cuda/hopper/logits.cuh"
 
-#include "cuda/hopper/ptx.cuh"
+#include "cuda/hopper/reduce.cuh"
+#include "cuda/hopper/ring.cuh"
 #include "cuda/launch.cuh"
-#include "cuda/summary.cuh"
 
 namespace treadle::cuda::hopper {
 namespace {
@@ -24,34 +24,6 @@ size_t SharedBytes(int slabs, int stages) {
   return (size_t{1} * slabs * kHiddenSlab + stages * kWeightSlab) * sizeof(uint4) + kAlignment +
          kBarrierBytes;
 }
-
-// Buffers that are filled and used in turn.
-struct Ring {
-  uint4* buffers;
-  uint64_t* barriers;
-  int count;
-  int index = 0;
-  uint32_t lap = 0;  // Its parity.
-
-  __device__ uint64_t* full(int at) const { return barriers + 2 * at; }
-  __device__ uint64_t* free(int at) const { return barriers + 2 * at + 1; }
-  __device__ void WaitFull() const { ptx::Wait(full(index), lap); }
-  __device__ void WaitFree() const { ptx::Wait(free(index), lap ^ 1); }
-  __device__ int previous() const { return (index == 0 ? count : index) - 1; }
-
-  __device__ void Advance() {
-    if (++index < count) return;
-    index = 0;
-    lap ^= 1;
-  }
-
-  __device__ void Init(int fillers) const {
-    for (int at = 0; at < count; ++at) {
-      ptx::InitBarrier(full(at), fillers);
-      ptx::InitBarrier(free(at), kMultiplyingWarps);
-    }
-  }
-};
 
 __device__ int FirstRowOf(int tile) { return (tile * gridDim.x + blockIdx.x) * kTileRows; }
 
@@ -166,62 +138,6 @@ __device__ void Multiply(const LogitArgs& args, Ring& slabs, Ring& stages, Weigh
   if (!last) slabs.lap = lap;
 }
 
-// `words[index]`, by a tree of selections: registers cannot be indexed.
-template <int kCount>
-__device__ uint32_t Select(const uint32_t* words, int index) {
-  if constexpr (kCount == 1) {
-    return words[0];
-  } else {
-    const uint32_t low = Select<kCount / 2>(words, index);
-    const uint32_t high = Select<kCount / 2>(words + kCount / 2, index);
-    return (index & kCount / 2) != 0 ? high : low;
-  }
-}
-
-// A lane's 64 logits of one row, in pairs, begin at output `first`. The row's four lanes hold its
-// first four `units`, which are mostly all.
-template <class T>
-__device__ void Pick(const LogitArgs& args, int row, int held, int first,
-                     const uint32_t (&pairs)[32]) {
-#pragma unroll 1
-  for (int pick = 0;; ++pick) {
-    const int64_t at = pick * args.pitch + row;
-    const int unit = pick < 4 ? __shfl_sync(kAllLanes, held, pick, 4) : args.units[at];
-    if (pick > 0 && __any_sync(kAllLanes, unit >= 0) == 0) return;
-    const int output = unit - first;
-    if (output < 0 || output >= kTileOutputs || output / 2 % 4 != Lane() % 4) continue;
-    const uint32_t pair = Select<32>(pairs, output / 8);
-    args.picked[at] = Widen(T{static_cast<uint16_t>(pair >> (output % 2 * 16))});
-  }
-}
-
-template <class T, bool kSplit>
-__device__ void Summarize(const LogitArgs& args, int first, uint32_t (&pairs)[32],
-                          RunningSummary<float, kSplit>& summary) {
-  const int lane = Lane();
-  const int tokens = args.rules.vocabulary.tokens - first;
-  if (tokens < kTileOutputs) {
-    const uint32_t nothing =
-        PackPair<T>(static_cast<float>(kLogZero), static_cast<float>(kLogZero));
-#pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      if (OutputAt(lane, 2 * i + 1) >= tokens) pairs[i] = (pairs[i] & 0xFFFF) | nothing << 16;
-      if (OutputAt(lane, 2 * i) >= tokens) pairs[i] = nothing;
-    }
-  }
-#pragma unroll
-  for (int part = 0; part < 2; ++part) {
-    float values[32];
-#pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      const uint32_t* words = pairs + 16 * part + i / 8 * 4;
-      values[i] = Vector<T>::Unpack({words[0], words[1], words[2], words[3]})[i % 8];
-    }
-    summary.template Add<2>(values,
-                            [&](int pair) { return first + OutputAt(lane, 32 * part + 2 * pair); });
-  }
-}
-
 template <class T, bool kSplit>
 __device__ void MultiplyAndReduce(const LogitArgs& args, int tiles, Ring slabs, Ring stages,
                                   int group) {
@@ -244,14 +160,7 @@ __device__ void MultiplyAndReduce(const LogitArgs& args, int tiles, Ring slabs, 
       float sums[128] = {};
       Multiply<T>(args, slabs, stages, copier, group, tile == args.output_tiles - 1, sums);
       uint32_t pairs[2][32];
-#pragma unroll
-      for (int i = 0; i < 32; ++i) {
-        const uint32_t words[] = {bias.x, bias.y, bias.z, bias.w};
-        const uint32_t pair = __shfl_sync(kAllLanes, words[i % 4], i / 4 * 4 + Lane() % 4);
-        const Vector<T> added = Vector<T>::Unpack({pair, 0, 0, 0});
-        pairs[0][i] = PackPair<T>(sums[4 * i] + added[0], sums[4 * i + 1] + added[1]);
-        pairs[1][i] = PackPair<T>(sums[4 * i + 2] + added[0], sums[4 * i + 3] + added[1]);
-      }
+      AddBiasAndRound<T>(sums, bias, pairs);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         Pick<T>(args, row + 8 * half, held[half], tile * kTileOutputs, pairs[half]);
@@ -276,8 +185,8 @@ __global__ void __launch_bounds__(3 * kGroupThreads, 1)
   const Ring slabs{shared, barriers, args.slabs};
   const Ring stages{weights, barriers + 2 * args.slabs, stage_count};
   if (threadIdx.x == 0) {
-    slabs.Init(kGroupThreads);
-    stages.Init(1);
+    slabs.Init(kGroupThreads, kMultiplyingWarps);
+    stages.Init(1, kMultiplyingWarps);
     ptx::FenceAsyncProxy();
   }
   __syncthreads();

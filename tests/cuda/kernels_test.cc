@@ -6,7 +6,7 @@
 
 #include "tests/cuda/gpus.h"
 #include "tests/support/losses.h"
-#include "tools/common/device_check.h"
+#include "tools/common/scoped_switch.h"
 #include "tools/common/synthetic.h"
 #include "treadle/api/open.h"
 #include "treadle/base/error.h"

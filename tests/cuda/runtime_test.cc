@@ -7,7 +7,7 @@
 #include "cuda/device.cuh"
 #include "tests/cuda/gpus.h"
 #include "tests/support/losses.h"
-#include "tools/common/device_check.h"
+#include "tools/common/scoped_switch.h"
 #include "tools/common/synthetic.h"
 #include "treadle/api/open.h"
 #include "treadle/base/error.h"
@@ -50,6 +50,42 @@ class RuntimeTest : public BackendTest {
     return [this, owner] { CALL(cudaGraphLaunch, owner.get(), stream_); };
   }
 
+  // The replay sees new inputs, and lengths that were uploaded from memory that has since changed.
+  // With no `hidden` units it is the loss from logits.
+  void ExpectReplayAgrees(int hidden) {
+    const Loss loss(Options("blank=0 topology=tdt durations=0,1,2"));
+    tools::Recipe recipe{
+        .lengths = {{30, 9}, {4, 2}}, .tokens = 9, .hidden = hidden, .dtype = DType::kFloat16};
+    const tools::Batch captured = tools::MakeBatch(*side_, loss, recipe);
+    recipe.seed = 1;
+    const tools::Batch fresh = tools::MakeBatch(*side_, loss, recipe);
+    const auto input = [&](const tools::Batch& batch) {
+      return hidden > 0 ? std::get<Joint>(batch.model).encoder
+                        : std::get<Logits>(batch.model).values;
+    };
+    const Tensor losses = Empty(*side_, {2}, DType::kFloat32);
+    const Tensor gradient = Empty(*side_, input(captured).shape, recipe.dtype);
+    const auto step = [&] {
+      std::vector<int> frames = {30, 4};
+      Transcripts transcripts = captured.transcripts;
+      transcripts.logit_lengths = ViewOf(frames.data(), {2});
+      const LossResult result =
+          loss.Evaluate(*side_, captured.model, transcripts, {.gradients = true});
+      side_->Copy(losses, result.losses);
+      side_->Copy(gradient, hidden > 0 ? result.encoder_gradient : result.logits_gradient);
+      frames = {-1, -1};
+    };
+    const auto replay = Capture(step);
+    side_->Copy(input(captured), input(fresh));
+    replay();
+    replay();
+    const Values replayed_losses = ToVector<double>(*side_, losses);
+    const Values replayed_gradient = ToVector<double>(*side_, gradient);
+    step();
+    EXPECT_TRUE(Near(replayed_losses, ToVector<double>(*side_, losses), 0, 1e-4));
+    EXPECT_TRUE(Near(replayed_gradient, ToVector<double>(*side_, gradient), 2e-3, 2e-3));
+  }
+
   void* runtime_ = nullptr;
   cudaStream_t stream_ = nullptr;
   std::unique_ptr<Backend> side_;
@@ -85,44 +121,14 @@ TEST_P(RuntimeTest, ADeviceThatIsNotCurrentIsUsedAndLeftSo) {
   CALL(cudaSetDevice, 0);
 }
 
-// The replay sees new inputs, and lengths that were uploaded from memory that has since changed.
 TEST_P(RuntimeTest, BothPassesReplayFromAGraph) {
-  for (const int hidden : {0, 16}) {
-    for (const char* fused : {"0", "1"}) {
-      const tools::ScopedSwitch chosen("TREADLE_CUDA_FUSED_FORWARD", fused);
-      const Loss loss(Options("blank=0 topology=tdt durations=0,1,2"));
-      tools::Recipe recipe{
-          .lengths = {{30, 9}, {4, 2}}, .tokens = 9, .hidden = hidden, .dtype = DType::kFloat16};
-      const tools::Batch captured = tools::MakeBatch(*side_, loss, recipe);
-      recipe.seed = 1;
-      const tools::Batch fresh = tools::MakeBatch(*side_, loss, recipe);
-      const auto input = [&](const tools::Batch& batch) {
-        return hidden > 0 ? std::get<Joint>(batch.model).encoder
-                          : std::get<Logits>(batch.model).values;
-      };
-      const Tensor losses = Empty(*side_, {2}, DType::kFloat32);
-      const Tensor gradient = Empty(*side_, input(captured).shape, recipe.dtype);
-      const auto step = [&] {
-        std::vector<int> frames = {30, 4};
-        Transcripts transcripts = captured.transcripts;
-        transcripts.logit_lengths = ViewOf(frames.data(), {2});
-        const LossResult result =
-            loss.Evaluate(*side_, captured.model, transcripts, {.gradients = true});
-        side_->Copy(losses, result.losses);
-        side_->Copy(gradient, hidden > 0 ? result.encoder_gradient : result.logits_gradient);
-        frames = {-1, -1};
-      };
-      const auto replay = Capture(step);
-      side_->Copy(input(captured), input(fresh));
-      replay();
-      replay();
-      const Values replayed_losses = ToVector<double>(*side_, losses);
-      const Values replayed_gradient = ToVector<double>(*side_, gradient);
-      step();
-      EXPECT_TRUE(Near(replayed_losses, ToVector<double>(*side_, losses), 0, 1e-4));
-      EXPECT_TRUE(Near(replayed_gradient, ToVector<double>(*side_, gradient), 2e-3, 2e-3));
-    }
-  }
+  ExpectReplayAgrees(0);
+  ExpectReplayAgrees(16);
+}
+
+TEST_P(RuntimeTest, TheFusedForwardPassReplaysFromAGraph) {
+  const tools::ScopedSwitch fused("TREADLE_CUDA_FUSED_FORWARD", "1");
+  ExpectReplayAgrees(16);
 }
 
 // As when a captured step overwrites the result of the step that warmed up.

@@ -2,26 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "treadle/backend/backend.h"
 
 namespace treadle::tools {
-
-/// Sets one of the GPU's switches, which are environment variables, for a scope.
-class ScopedSwitch {
- public:
-  ScopedSwitch(const char* name, const std::string& value);
-  ScopedSwitch(const ScopedSwitch&) = delete;
-  ScopedSwitch& operator=(const ScopedSwitch&) = delete;
-  ~ScopedSwitch();
-
- private:
-  const char* name_;
-  std::optional<std::string> previous_;
-};
 
 struct DeviceCheck {
   std::string name;
@@ -33,5 +20,20 @@ struct DeviceCheck {
 /// modifier, from logits and through the joint, with gradients, occupancies and alignments; the
 /// pruned step; and a training step of a small model.
 std::vector<DeviceCheck> DeviceChecks();
+
+/// Its parts, in order. Kernels that are off by default come last, where a crash hides nothing.
+void AddLossChecks(std::vector<DeviceCheck>& checks);
+void AddNetworkChecks(std::vector<DeviceCheck>& checks);
+void AddOptInChecks(std::vector<DeviceCheck>& checks);
+
+/// Arrays by the names that a message gives them.
+using Results = std::map<std::string, std::vector<double>>;
+
+/// `tolerance` is a share of each result's largest value.
+DeviceCheck MakeCheck(std::string name, double tolerance,
+                      const std::function<Results(Backend&)>& compute);
+
+/// For inputs of `dtype`, which may go through matrix `products`.
+double Tolerance(DType dtype, bool products);
 
 }  // namespace treadle::tools

@@ -12,75 +12,9 @@
 // the tokens v with v % size == rank, so no two ever write one element.
 #pragma once
 
-#include "treadle/kernels/row.h"
+#include "treadle/kernels/additive_args.h"
 
 namespace treadle {
-
-/// am or lm. Arrays are row-major and of `cells.real`, unless they have strides.
-struct AdditiveSide {
-  Rows logits;               ///< Row `i` of utterance `b` is at b * batch_stride + i * row_stride.
-  int rows = 0;              ///< T, or U + 1.
-  int stored_rows = 0;       ///< Of the arrays below. lm's have one more, for the unigram.
-  void* softmax = nullptr;   ///< [batch, stored_rows, V], zero in the padding.
-  void* norms = nullptr;     ///< [batch, stored_rows]: each row's log-sum.
-  void* gradient = nullptr;  ///< Like `softmax`. It holds the matrix product, and then the result.
-
-  TREADLE_HD int64_t IndexOf(int b, int row) const { return int64_t{b} * stored_rows + row; }
-  TREADLE_HD int64_t OffsetOf(int b, int row) const {
-    return b * logits.batch_stride + row * logits.row_stride;
-  }
-};
-
-/// In the order in which they run.
-enum class AdditiveStage : int32_t {
-  kAmSoftmax,
-  kLmSoftmax,
-  kUnigramSums,
-  kUnigram,
-  kScores,        ///< Once `pairs` holds the products of the softmaxes.
-  kCoefficients,  ///< The backward pass has this and the rest in place of kScores.
-  kColumnMasses,
-  kUnigramGradient,  ///< Once the sides' `gradient` hold the products with `pairs`.
-  kShareUnigramGradient,
-  kAmGradient,
-  kLmGradient,
-};
-
-struct AdditiveArgs {
-  Cells cells;  ///< A record's statistic is ln S.
-  RowRules rules;
-  AdditiveSide am;
-  AdditiveSide lm;
-  double lm_only_scale = 0;
-  double am_only_scale = 0;
-  bool batch_unigram = false;
-  void* pairs = nullptr;          ///< [batch, T, lm.stored_rows]: S, or each cell's mass over S.
-  void* unigram_sums = nullptr;   ///< [batch, V]: each utterance's part of g, or of its gradient.
-  void* column_masses = nullptr;  ///< [batch, U + 1, slots]: occupancies summed over the frames.
-  const void* scales = nullptr;   ///< [batch]: the upstream gradients. Null is 1.
-
-  /// The unigram's stages take this many tokens as a row.
-  static constexpr int kUnigramRow = 256;
-
-  /// How many rows each utterance has in a stage.
-  TREADLE_HD int RowsOf(AdditiveStage stage) const {
-    using S = AdditiveStage;
-    if (stage == S::kLmSoftmax || stage == S::kColumnMasses || stage == S::kLmGradient)
-      return lm.rows;
-    if (stage == S::kAmSoftmax || stage == S::kScores || stage == S::kCoefficients ||
-        stage == S::kAmGradient) {
-      return am.rows;
-    }
-    return CeilDiv(rules.vocabulary.size, kUnigramRow);
-  }
-
-  /// Whether a softmax stage reads the row, or else zeroes it.
-  TREADLE_HD bool Reads(AdditiveStage stage, int b, int row) const {
-    const Utterance& utterance = cells.utterances[b];
-    if (stage == AdditiveStage::kAmSoftmax) return row < utterance.frames;
-    return batch_unigram || (utterance.frames > 0 && row <= utterance.labels);
-  }
-};
 
 /// The stages for one utterance. `Team` is as in kernels/team.h; the softmax stages also need
 /// Max().
@@ -189,13 +123,22 @@ class AdditiveRows {
     if (team_.rank == 0) *At(side.norms, side.IndexOf(b_, row)) = ShiftFor(max + std::log(sum));
   }
 
+  // The sums are a local array, so that on a GPU they are registers and no load waits for a store.
   TREADLE_HD void SumUnigram(Span tokens) const {
-    Real* sums = At(args_.unigram_sums, int64_t{b_} * size_);
+    constexpr int kOwned = AdditiveArgs::kUnigramRow / Team::size;
     const int first = tokens.begin + team_.rank;
-    for (int v = first; v < tokens.end; v += team_.size) sums[v] = 0;
+    const int owned = Team::size > 1 ? kOwned : tokens.size();
+    Real sums[kOwned] = {};
     for (int u = 0; u < args_.lm.rows; ++u) {
       const Real* softmax = SoftmaxOf(args_.lm, u);
-      for (int v = first; v < tokens.end; v += team_.size) sums[v] += softmax[v];
+      for (int i = 0; i < owned; ++i) {
+        const int v = first + i * Team::size;
+        sums[i] += Team::size == 1 || v < tokens.end ? softmax[v] : 0;
+      }
+    }
+    for (int i = 0; i < owned; ++i) {
+      const int v = first + i * Team::size;
+      if (v < tokens.end) *At(args_.unigram_sums, int64_t{b_} * size_ + v) = sums[i];
     }
   }
 

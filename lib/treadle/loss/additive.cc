@@ -1,6 +1,6 @@
 #include "treadle/loss/additive.h"
 
-#include "treadle/kernels/additive.h"
+#include "treadle/kernels/additive_args.h"
 
 namespace treadle {
 namespace {
