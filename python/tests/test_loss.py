@@ -254,3 +254,10 @@ def test_a_module_refuses_a_misspelling_when_it_is_made(mistake):
     with pytest.raises(treadle.OptionError, match="activation"):
         treadle.JointLoss(torch.nn.Linear(2, 3), blank=0, activation="gelu", seed=1)
     treadle.TransducerLoss(blank=0, topology="tdt", max_frames=9)  # Durations may follow.
+
+
+def test_none_is_the_default_and_arrays_may_stand_beside_tensors():
+    logits, _, *lengths = small()
+    backwards = np.array([[2, 1]])[:, ::-1]
+    unset = {"banded": None, "max_frames": None, "band": None, "topology": None}
+    close(transducer_loss(logits, backwards, *lengths, blank=0, **unset), [SMALL_LOSS])

@@ -4,6 +4,7 @@ PyTorch is imported only when a tensor is passed, or one of the names that need 
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ._align import AlignedArc, Alignment, Joint, Segment, align
@@ -26,13 +27,20 @@ if TYPE_CHECKING:
     from ._modules import JointLoss as JointLoss
     from ._modules import TransducerLoss as TransducerLoss
 else:
+    _MODULE_CLASSES = "JointLoss", "TransducerLoss"
+    _REPLACEMENTS = "k2", "nemo", "torchaudio"
 
     def __getattr__(name: str) -> Any:
-        if name in ("JointLoss", "TransducerLoss"):
+        if name in _MODULE_CLASSES:
             return getattr(importlib.import_module("._modules", __name__), name)
-        if name in ("k2", "nemo", "torchaudio"):
+        if name in _REPLACEMENTS:
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        """help() gets every name that is listed, so those that need PyTorch wait for it."""
+        lazy = (*_MODULE_CLASSES, *_REPLACEMENTS) if "torch" in sys.modules else ()
+        return sorted({*globals(), *lazy})
 
 
 __all__ = [

@@ -122,6 +122,8 @@ def token_table(tokens: Tokens | None) -> list[str]:
     if isinstance(tokens, (str, os.PathLike)):
         return _core.parse_tokens(Path(tokens).read_bytes(), os.fspath(tokens))
     if not isinstance(tokens, Mapping):
+        if not all(isinstance(token, str) for token in tokens):
+            raise _core.InvalidArgument("tokens must be the outputs' names, as strings")
         return list(tokens)
     pairs: list[Any] = [pair[::-1] if isinstance(pair[0], str) else pair for pair in tokens.items()]
     names = dict(pairs)

@@ -6,8 +6,7 @@ from typing import Any
 from . import _core
 from ._call import Array, Band
 from ._framework import framework_of
-from ._options import loss_for
-from ._topology import Topology, describe
+from ._topology import Topology, loss_of
 
 
 def fill_band(
@@ -56,6 +55,6 @@ def pruned_band(
     They are those of `simple_loss` with "rnnt", "modified" or "constrained". `topology` and its
     options are those of the loss that will use the band.
     """
-    loss = loss_for(describe(topology, {"blank": 0, **options}))
+    loss = loss_of(topology, options)
     lengths = logit_lengths, target_lengths
     return fill_band(_core.pruned_band, lengths, occupancies.shape[1], occupancies, loss, s_range)

@@ -20,10 +20,16 @@ class Request(NamedTuple):
 
 
 def from_logits(
-    logits: Array, *transcripts: Array, banded: bool = False, max_frames: int = 0, **rest: Any
+    logits: Array,
+    *transcripts: Array,
+    banded: bool | None = None,
+    max_frames: int | None = None,
+    **rest: Any,
 ) -> Request:
     framework = framework_of(logits)
-    inputs = LogitsInputs(framework.as_array(logits), banded, max_frames)
+    inputs = LogitsInputs(
+        framework.as_array(logits), banded or False, 0 if max_frames is None else max_frames
+    )
     return _complete(framework, inputs, *transcripts, **rest)
 
 
@@ -34,19 +40,20 @@ def from_joint(
     bias: Array,
     *transcripts: Array,
     activation: str,
-    dropout: float = 0.0,
+    dropout: float | None = None,
     seed: Array = None,
     **rest: Any,
 ) -> Request:
     framework = framework_of(encoder)
     as_array, autocast = framework.as_array, framework.autocast
+    dropout = 0.0 if dropout is None else float(dropout)
     if seed is not None:
         seed = as_array(seed).reshape(1)
     elif dropout > 0:
         seed = framework.draw_seed(encoder)
     # The library multiplies in the encoder's dtype, so fp32 weights keep fp32 gradients.
     tensors = autocast(encoder), autocast(as_array(predictor)), as_array(weight), as_array(bias)
-    inputs = JointInputs(*tensors, seed, activation, float(dropout))
+    inputs = JointInputs(*tensors, seed, activation, dropout)
     return _complete(framework, inputs, *transcripts, **rest)
 
 

@@ -13,7 +13,7 @@ from ._operators import open_session, operator_for
 def as_array(value: Any) -> Array:
     if value is None or isinstance(value, torch.Tensor):
         return value
-    return torch.tensor(_numpy.as_array(value))
+    return torch.from_numpy(_numpy.as_array(value).copy())  # A copy has no negative strides.
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
