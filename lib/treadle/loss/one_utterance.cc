@@ -17,9 +17,14 @@ bool CutModel(const Job& job, Logits& logits, int64_t b) {
     Cut({&logits.values}, b);
     return true;
   }
-  Utterance utterance{};
-  job.backend().Download(&utterance, job.cells().utterances + b, sizeof utterance);
-  logits.values = logits.values.Slice(0, utterance.first_row, logits.values.shape[0]);
+  const auto first_row = [&](int64_t index) {
+    Utterance utterance{.first_row = logits.values.shape[0]};
+    if (index < job.cells().batch) {
+      job.backend().Download(&utterance, job.cells().utterances + index, sizeof utterance);
+    }
+    return utterance.first_row;
+  };
+  logits.values = logits.values.Slice(0, first_row(b), first_row(b + 1));
   logits.max_frames = job.cells().frames;
   return true;
 }
