@@ -172,6 +172,67 @@ TEST_F(GraphCommands, APrintedTemplateGivesTheSameLoss) {
     diff <(treadle loss $batch $more) <(treadle loss $batch --topology-file mine.txt))");
 }
 
+TEST_F(GraphCommands, TextIsReadAsPeopleSaveIt) {
+  ExpectLines(R"(
+    for format in text k2 fst-text; do
+      treadle lattice $batch --format $format > clean
+      { printf '\xef\xbb\xbf\n'; sed 's/$/\r/' clean; } > 'größe 1'
+      sed 's/ /\t /g; s/^/ /; s/$/ \n/' clean > spaced
+      tr '\n' '\r' < clean > old-mac
+      head -c -1 clean > unended
+      treadle score 'größe 1' spaced old-mac unended
+    done)",
+              12, kLoss);
+  EXPECT_EQ(
+      Output(R"(printf '0 1 a é 0.5\n1\n' > a.txt; printf '\xef\xbb\xbfa 1\r\n\r\né\t2' > names
+                      treadle score a.txt --isymbols names --osymbols names)"),
+      "a.txt\t0.5\n");
+}
+
+TEST_F(GraphCommands, ALatticeWithNoArcsHasNoPathInAnyForm) {
+  EXPECT_EQ(Output(R"(for format in k2 fst fst-text; do
+    treadle lattice --targets 1,2 --frames 1 --vocab-size 3 --blank 0 --topology modified \
+      --build compose --connect --format $format | treadle score -; done)"),
+            "-\tinf\n-\tinf\n-\tinf\n");
+}
+
+TEST_F(GraphCommands, K2sFormHasNoInfiniteWeight) {
+  ExpectLines(R"(treadle lattice $batch --topology star --skip-frame-penalty=-inf --format k2 > a
+                 test $(grep -c inf a) = 0; treadle score a)",
+              1, kLoss);
+}
+
+TEST_F(GraphCommands, ConstFstsOfEveryArcTypeAreRead) {
+  ExpectLines(R"(
+    for type in standard log log64; do
+      for align in false true; do
+        treadle lattice $batch --arc-type $type --format fst |
+          fstconvert --fst_type=const --fst_align=$align - a.fst
+        treadle score a.fst --semiring log
+      done
+    done)",
+              6, kLoss);
+}
+
+TEST_F(GraphCommands, AnFstsCountsAndOffsetsAreNotBelieved) {
+  Output(R"(printf '0 0 1 1\n' | fstcompile | fstconvert --fst_type=const - const.fst
+    printf '0 1 1\n1\n' | fstcompile --acceptor | fstconvert --fst_type=compact_acceptor - compact.fst
+    printf 'a\nb\nc\n' | treadle lattice $flags --tokens - -o named.fst)");
+  const auto refuse = [&](const std::string& name,
+                          std::initializer_list<std::pair<int, std::string>> edits) {
+    std::string bytes = folder_.Read(name);
+    for (const auto& [at, part] : edits) bytes.replace(at, part.size(), part);
+    folder_.Write("bad", bytes);
+    ExpectRefused("treadle score bad", "bad: the FST is cut short or damaged");
+  };
+  // Where the only state's arcs begin; and no count of states, with an endless symbol table.
+  refuse("const.fst", {{69, "\x7F\x7F\x7F\x7F"}});
+  refuse("named.fst", {{47, std::string(8, '\xFF')}, {67, "\xFF\xFF\xFF\x7F"}});
+  ExpectRefused("treadle score compact.fst", "expected vector or const");
+  ExpectRefused("printf '0 1 1 1 1 0.5\\n1 2 1 1 1 0.2' | treadle score -", "cut short");
+  ExpectRefused("printf '0 1 1 2147483647 0\\n1 2 -1 -1 -1\\n' | treadle score -", "line 1");
+}
+
 TEST_F(GraphCommands, AbsurdSizesAreRefusedBeforeTheyTakeMemory) {
 #ifdef TREADLE_SANITIZED
   GTEST_SKIP() << "a sanitizer's shadow memory is past any ulimit";
@@ -180,6 +241,7 @@ TEST_F(GraphCommands, AbsurdSizesAreRefusedBeforeTheyTakeMemory) {
   const std::string sizes = " --targets 1,2 --vocab-size 300000 --blank 0 --frames ";
   ExpectRefused(limited + "lattice --build compose" + sizes + "300000000", "2^30");
   ExpectRefused(limited + "lattice -o a.svg" + sizes + "100000000", "heat map");
+  ExpectRefused(limited + "lattice --format dot" + sizes + "100000000", "heat map");
   ExpectRefused(limited + "draw temporal" + sizes + "3000", "too many to draw");
   ExpectRefused("truncate -s 2G zeros; treadle score zeros", "limit of 1024 MiB");
 }

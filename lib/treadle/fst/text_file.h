@@ -27,7 +27,7 @@ Graph ParseArcList(std::string_view text, GraphKind kind);
 enum class ArcColumns {
   kPlain,
   kWeighted,  ///< Each arc's weight too.
-  kK2,        ///< Weights too, and the final state on the last line.
+  kK2,        ///< Weights too, no arcs of log zero, and the final state on the last line.
 };
 
 /// Arcs are listed by source, as k2 needs them.

@@ -92,7 +92,10 @@ class LabelReader {
   }
 
   int32_t Read(const Row& row, size_t column) const {
-    if (labels_.empty()) return row.Number<int>(column, "a label (names need a symbol table)");
+    if (labels_.empty()) {
+      return row.Number<int>(
+          column, "a label (names need a symbol table, and an acceptor's costs --acceptor)");
+    }
     const auto found = labels_.find(row[column]);
     if (found == labels_.end()) row.Refuse(column, "a name that is in the symbol table");
     return found->second;

@@ -85,6 +85,12 @@ void WriteFstText(OutputFile& file, const FstEntry& entry) {
 }
 
 void WriteArcList(OutputFile& file, Graph graph, GraphKind kind, ArcColumns columns) {
+  if (columns == ArcColumns::kK2) {
+    // k2 cannot read an infinite weight. And the final state's line alone would be OpenFst's text
+    // for one free path, so a dead end stands in for no arcs.
+    std::erase_if(graph.arcs, [](const Arc& arc) { return arc.weight == -kNotFinal; });
+    if (graph.arcs.empty()) graph = {3, {{.destination = 1, .unit = 0}}};
+  }
   if (!std::ranges::is_sorted(graph.arcs, {}, &Arc::source)) {
     std::ranges::stable_sort(graph.arcs, {}, &Arc::source);
   }
@@ -97,7 +103,7 @@ void WriteArcList(OutputFile& file, Graph graph, GraphKind kind, ArcColumns colu
     if (columns != ArcColumns::kPlain) fmt::format_to(out, FMT_COMPILE(" {}"), arc.weight);
     text.push_back('\n');
   });
-  if (columns == ArcColumns::kK2 && graph.states > 0) {
+  if (columns == ArcColumns::kK2) {
     file.Write(fmt::format("{}\n", graph.states - 1));
   }
 }
