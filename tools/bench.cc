@@ -158,6 +158,7 @@ std::vector<Loss> ReadLosses(const Arguments& arguments) {
 
 void RunBench(const Arguments& arguments) {
   const std::vector<Loss> losses = ReadLosses(arguments);
+  if (arguments.Has("save")) RequireNoInput(arguments, "save");
   const Bench bench(arguments);
   if (arguments.Has("save")) return bench.Save(arguments.Text("save"), bench.Make(losses[0]));
 

@@ -6,7 +6,9 @@
 #include "tests/support/tensors.h"
 #include "treadle/base/error.h"
 #include "treadle/io/alignment_writer.h"
+#include "treadle/io/input_file.h"
 #include "treadle/io/tokenizer.h"
+#include "treadle/io/words.h"
 
 namespace treadle::testing {
 namespace {
@@ -57,6 +59,21 @@ TEST(Tokens, ASmallJsonTokenizerCannotAskForMuch) {
   std::string bomb = R"({"type": "Sequence", "normalizers": [)" + doubling;
   for (int step = 0; step < 20; ++step) bomb += "," + doubling;
   EXPECT_REFUSED(encode(unigram + "0}", bomb + "]}"), InvalidArgument, "times as long");
+}
+
+TEST(Tokens, AJsonTokenizerSpellsAsHuggingFacesDoes) {
+  const auto tokenizer =
+      JsonTokenizer(ReadFile(TREADLE_TEST_DATA "/speech/parakeet/tokenizer.json"), "");
+  EXPECT_EQ(tokenizer->Encode("ten\tof\u00A0clubs  "), std::vector({42, 31, 33}));
+  EXPECT_EQ(tokenizer->Encode("café <pad>fit   Ω"), std::vector({25, 47, 21, 1, 30, 9, 18, 22, 0}));
+  EXPECT_REFUSED(tokenizer->Encode(std::string(5 << 20, 'a')), InvalidArgument, "4 MiB");
+}
+
+TEST(Tokens, AnAccentMayBePartOfItsLetterOrFollowIt) {
+  EXPECT_EQ(CharacterTokenizer({"e", "é"})->Encode("ee\u0301"), std::vector({0, 1}));
+  EXPECT_EQ(CharacterTokenizer({"e", "\u0301"})->Encode("é"), std::vector({0, 1}));
+  EXPECT_EQ(CountWordErrors("cafe\u0301", "café").errors(), 0);
+  EXPECT_EQ(WithoutCaseAndPunctuation("नमस्ते। نعم، $5"), "नमस्ते نعم 5");
 }
 
 AlignedArc Label(int unit, int frame, float confidence = 1, bool emits = true, int frames = 0) {

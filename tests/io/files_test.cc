@@ -126,6 +126,8 @@ TEST(TensorFileTest, NamesTheCauseOfARefusal) {
   ExpectRefused(Replaced(npy, "'<f4'", "''   "), "", "dtype is ''");
   ExpectRefused(npy, "logits", "it is a .npy file");
   ExpectRefused("", "logits", "empty");
+  ExpectRefused("version https://git-lfs.github.com/spec/v1\n", "logits", "git lfs pull");
+  ExpectRefused("\xFF\0\0\0\0\0\0\0{\"a\":"s + std::string(250, '['), "a", "nested");
   ExpectRefused(ReadFile(Fixture("pickled.pt")), "logits", "torch.save");
 
   const std::string npz = ReadFile(Fixture("stored.npz"));

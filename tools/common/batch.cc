@@ -111,15 +111,16 @@ bool HasBatch(const Arguments& arguments) {
 void RequireOtherFile(const Arguments& arguments, std::string_view output,
                       const std::string& input) {
   std::error_code missing;
-  Require<OptionError>(!std::filesystem::equivalent(input, arguments.Text(output), missing),
-                       "--{} would overwrite the input {}", output, input);
+  Require<OptionError>(!std::filesystem::equivalent(input == "-" ? "/dev/stdin" : input,
+                                                    arguments.Text(output), missing),
+                       "--{} would overwrite the input {}", output, InputName(input));
 }
 
 void RequireNoInput(const Arguments& arguments, std::string_view output) {
   for (const std::string& operand : arguments.operands())
     RequireOtherFile(arguments, output, operand);
-  std::vector<std::string_view> flags = {"tokens",   "topology-file", "isymbols",
-                                         "osymbols", "manifest",      "text-file"};
+  std::vector<std::string_view> flags = {"tokens",   "topology-file", "isymbols", "osymbols",
+                                         "manifest", "text-file",     "shapes"};
   for (const Flag& flag : BatchFlags().flags) {
     if (flag.value == "FILE" || flag.value == "FST") flags.push_back(flag.name);
   }

@@ -8,9 +8,10 @@
 #include "tools/common/batch.h"
 #include "tools/common/loss_flags.h"
 #include "tools/common/naming_flags.h"
-#include "treadle/base/check.h"
+#include "treadle/base/reading.h"
 #include "treadle/base/text.h"
 #include "treadle/io/input_file.h"
+#include "treadle/io/unicode.h"
 #include "treadle/io/words.h"
 
 namespace treadle::tools {
@@ -46,9 +47,8 @@ std::vector<ManifestRow> Shard(std::vector<ManifestRow> rows, const std::string&
 }
 
 std::string ReadTranscript(const std::string& path) {
-  const std::string bytes = ReadFile(path);
-  Require(bytes.find('\0') == std::string::npos, "{} is binary or UTF-16; expected text in UTF-8",
-          InputName(path));
+  const std::string bytes = ReadFile(path, kMaxTranscriptBytes);
+  RequireText(bytes, InputName(path));
   std::string text;
   for (const std::string_view line : Lines(bytes)) text.append(line) += ' ';
   return Respaced(text);

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include "treadle/base/check.h"
+#include "treadle/base/reading.h"
 #include "treadle/base/text.h"
 #include "treadle/io/input_file.h"
 
@@ -66,16 +66,15 @@ const Workload& FindWorkload(const Arguments& arguments) {
 std::vector<Lengths> ReadShapes(const std::string& path, int64_t skip, int64_t count) {
   const std::string text = ReadFile(path);
   std::vector<Lengths> shapes;
-  int line_number = 0;
-  for (const std::string_view line : Lines(text)) {
-    ++line_number;
-    const auto fields = Split(line.substr(0, line.find('#')), " \t,;");
+  RequireText(text, InputName(path));
+  for (LineReader lines(text); const auto line = lines.NextFilled();) {
+    const auto fields = Split(line->substr(0, line->find('#')), " \t,;");
     if (fields.empty()) continue;
     const int frames = ParseNumber<int>(fields.front()).value_or(0);
     const int labels = ParseNumber<int>(fields.back()).value_or(-1);
     if (fields.size() != 2 || frames < 1 || labels < 0 || std::max(frames, labels) > kLargest) {
       Fail("{}, line {}: expected an utterance's frames (1 to {}) and labels, such as `433 101`",
-           InputName(path), line_number, kLargest);
+           InputName(path), lines.number(), kLargest);
     }
     shapes.push_back({frames, labels});
   }

@@ -12,11 +12,12 @@ namespace treadle {
 namespace {
 
 void CheckCount(int64_t count, std::string_view what, PictureFormat format) {
+  const int64_t most = format == PictureFormat::kDot ? 1 << 21 : kMaxDrawnArcs;
   Require(
-      format == PictureFormat::kDot || count <= kMaxDrawnArcs,
+      count <= most,
       "the graph is too large for Graphviz, with about {} {} where {} is the limit; a lattice "
       "of any size can be drawn as a heat map (`treadle draw heatmap`, or the view \"heatmap\")",
-      count, what, kMaxDrawnArcs);
+      count, what, most);
 }
 
 // Graphviz's own layout takes minutes once many arcs pass over many states.

@@ -14,8 +14,6 @@
 namespace treadle {
 namespace {
 
-constexpr size_t kMaxTextBytes = size_t{1} << 30;
-
 struct Mapping {
   Mapping() = default;
   Mapping(const Mapping&) = delete;
@@ -30,8 +28,9 @@ struct Mapping {
 
 class Input {
  public:
-  Input(const std::string& path, bool (*is_binary)(std::string_view))
+  Input(const std::string& path, size_t max_bytes, bool (*is_binary)(std::string_view))
       : name_(InputName(path)),
+        max_bytes_(max_bytes),
         is_binary_(is_binary),
         descriptor_(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
     Check(descriptor_ >= 0);
@@ -47,7 +46,7 @@ class Input {
     const bool mappable =
         S_ISREG(status.st_mode) && status.st_size > 0 && lseek(descriptor_, 0, SEEK_CUR) == 0;
     const size_t size = mappable ? Map(status.st_size) : Drain();
-    Require(Fits(size), "{} is larger than the limit of {} MiB{}", name_, kMaxTextBytes >> 20,
+    Require(Fits(size), "{} is larger than the limit of {} MiB{}", name_, max_bytes_ >> 20,
             is_binary_ != nullptr ? ", and is in none of the binary formats" : "");
     return {{mapping_->data, size}, mapping_};
   }
@@ -58,7 +57,7 @@ class Input {
   }
 
   bool Fits(size_t size) const {
-    return size <= kMaxTextBytes || (is_binary_ != nullptr && is_binary_({mapping_->data, size}));
+    return size <= max_bytes_ || (is_binary_ != nullptr && is_binary_({mapping_->data, size}));
   }
 
   void Adopt(void* data, size_t size) {
@@ -78,12 +77,13 @@ class Input {
   // The mapping grows by moving pages, so a stream is never copied.
   size_t Drain() {
     constexpr size_t kStart = size_t{1} << 20;
+    constexpr size_t kLargestStep = size_t{32} << 20;
     Adopt(mmap(nullptr, kStart, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
           kStart);
     size_t size = 0;
     while (Fits(size)) {
       if (size == mapping_->size) {
-        const size_t grown = size + std::min(size, kMaxTextBytes / 4);
+        const size_t grown = size + std::min(size, kLargestStep);
         Adopt(mremap(mapping_->data, size, grown, MREMAP_MAYMOVE), grown);
       }
       const ssize_t count = read(descriptor_, mapping_->data + size, mapping_->size - size);
@@ -95,6 +95,7 @@ class Input {
   }
 
   std::string name_;
+  size_t max_bytes_;
   bool (*is_binary_)(std::string_view);
   std::shared_ptr<Mapping> mapping_ = std::make_shared<Mapping>();
   int descriptor_;
@@ -104,12 +105,12 @@ class Input {
 
 std::string InputName(const std::string& path) { return path == "-" ? "the standard input" : path; }
 
-std::string ReadFile(const std::string& path) {
-  return std::string(Input(path, nullptr).Load().bytes);
+std::string ReadFile(const std::string& path, size_t max_bytes) {
+  return std::string(Input(path, max_bytes, nullptr).Load().bytes);
 }
 
 FileBytes MapFile(const std::string& path, bool (*is_binary)(std::string_view head)) {
-  return Input(path, is_binary).Load();
+  return Input(path, kMaxListBytes, is_binary).Load();
 }
 
 }  // namespace treadle

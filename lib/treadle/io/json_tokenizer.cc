@@ -123,7 +123,7 @@ class FromJson final : public Tokenizer {
 
   Labels Encode(std::string_view text) const override {
     if (!speller_) throw InvalidArgument(problem_);
-    RequireUtf8(text);
+    CheckTranscript(text);
     Labels labels;
     BetweenAdded(added_[0], text, labels, [&](std::string_view raw) {
       std::string normal(raw);

@@ -1,6 +1,7 @@
 #include "treadle/io/manifest.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <limits>
 #include <unordered_map>
@@ -14,8 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Tools that hold a table's numbers as floats write 3.0.
 bool IsToken(const Json& value) {
-  return value.is_number_unsigned() && value.get<uint64_t>() <= std::numeric_limits<int>::max();
+  const double number = value.is_number() ? value.get<double>() : -1;
+  return number >= 0 && number <= std::numeric_limits<int>::max() && number == std::floor(number);
 }
 
 // Null if the row lacks the field, or has JSON's null in it.
@@ -80,7 +83,9 @@ ManifestRow Parse(Line& line, const std::string& path) {
   try {
     Fill(row, line.named, line.text, fs::path(path).parent_path());
   } catch (const Json::parse_error& error) {
-    row.problem = fmt::format("it is not JSON in UTF-8, from byte {}", error.byte);
+    const std::string_view rest = line.text.substr(std::min(error.byte - 1, line.text.size()));
+    row.problem = fmt::format("it is not JSON in UTF-8, from byte {}: {}", error.byte,
+                              rest.empty() ? "the line ends early" : Excerpt(rest, 20));
   } catch (const std::exception& error) {
     row.problem = error.what();
   }
@@ -91,8 +96,9 @@ ManifestRow Parse(Line& line, const std::string& path) {
 // So many lines without an object show that the file is something else.
 constexpr size_t kTrialLines = 1000;
 
-bool IsObject(const Line& line) {
-  return line.text[line.text.find_first_not_of(" \t")] == '{' && Json::accept(line.text);
+bool IsInBraces(const Line& line) {
+  return line.text[line.text.find_first_not_of(" \t")] == '{' &&
+         line.text[line.text.find_last_not_of(" \t")] == '}';
 }
 
 void SeparateIds(std::vector<ManifestRow>& rows, const std::vector<Line>& lines) {
@@ -112,7 +118,7 @@ std::string ManifestRow::Blame(const std::string& fault) const {
 }
 
 std::vector<ManifestRow> ReadManifest(const std::string& path) {
-  const std::string text = ReadFile(path);
+  const std::string text = ReadFile(path, kMaxListBytes);
   RequireText(text, InputName(path));
   LineReader reader(text);
   std::vector<Line> lines;
@@ -124,7 +130,7 @@ std::vector<ManifestRow> ReadManifest(const std::string& path) {
   };
   read(kTrialLines);
   Require(!lines.empty(), "{} has no rows", InputName(path));
-  Require(std::ranges::any_of(lines, IsObject),
+  Require(std::ranges::any_of(lines, IsInBraces),
           "{} is not JSON Lines in UTF-8: each line must be one whole object, such as {}",
           InputName(path), R"({"audio_filepath": "a.wav", "text": "hello"})");
   read(lines.max_size());

@@ -120,8 +120,10 @@ void OutputFile::Put(std::string_view bytes) {
   Check(bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file_) == bytes.size());
 }
 
+void OutputFile::Flush() { Check(std::fflush(file_) == 0 && std::ferror(file_) == 0); }
+
 void OutputFile::Commit() {
-  Check(std::fflush(file_) == 0 && std::ferror(file_) == 0);
+  Flush();
   if (IsStandard(file_)) return;
   // Waiting for the disk is slow, and only where an earlier file is given up can a crash lose data.
   if (access(destination_.c_str(), F_OK) == 0) Check(fdatasync(fileno(file_)) == 0);

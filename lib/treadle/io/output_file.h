@@ -24,6 +24,8 @@ class TREADLE_API OutputFile {
 
   /// Buffered.
   void Write(std::string_view bytes);
+  /// Throws now if the disk cannot take what was written.
+  void Flush();
   /// Call it once, after the last Write().
   void Commit();
 

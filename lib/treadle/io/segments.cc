@@ -1,7 +1,6 @@
 #include "treadle/io/segments.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "treadle/base/check.h"
 #include "treadle/io/unicode.h"
@@ -72,7 +71,7 @@ void AddSkippedFrames(std::vector<Segment>& runs, const AlignedArc& arc, int pos
 
 void CheckFrameShift(std::optional<double> frame_shift) {
   const double seconds = frame_shift.value_or(1);
-  Require<OptionError>(std::isfinite(seconds) && seconds > 0,
+  Require<OptionError>(seconds > 0 && seconds <= 3600,
                        "frame_shift is {}; expected the seconds per frame, such as 0.04", seconds);
 }
 

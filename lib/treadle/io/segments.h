@@ -31,7 +31,7 @@ struct Segments {
   std::vector<Segment> skipped_frames;
 };
 
-/// Throws OptionError unless the seconds per frame, if given, are finite and positive.
+/// Throws OptionError unless the seconds per frame, if given, are above 0 and at most 3600.
 TREADLE_API void CheckFrameShift(std::optional<double> frame_shift);
 
 /// Cuts alignments into segments. It tells from the table how words are marked: by SentencePiece's

@@ -15,7 +15,7 @@ namespace {
 // Calls `visit` with the bytes of each code point, once the spaces are tidied.
 template <class Visitor>
 void ForEachLetter(std::string_view text, Visitor&& visit) {
-  RequireUtf8(text);
+  CheckTranscript(text);
   const std::string tidy = Respaced(text);
   for (std::string_view rest = tidy; !rest.empty();) visit(std::string(PopLetterBytes(rest)));
 }
@@ -30,12 +30,13 @@ class Characters final : public Tokenizer {
 
   std::vector<int> Encode(std::string_view text) const override {
     std::vector<int> labels;
-    ForEachLetter(text, [&](const std::string& letter) {
-      const auto found = ids_.find(letter);
-      if (found == ids_.end()) Fail("the model has no character '{}'", Printable(letter));
-      labels.push_back(found->second);
-    });
-    return labels;
+    const std::string missing = Spell(text, labels);
+    if (missing.empty()) return labels;
+    // The model may have its accents in the other form.
+    for (const NormalForm form : {NormalForm::kComposed, NormalForm::kDecomposed}) {
+      if (Spell(InForm(text, form), labels).empty()) return labels;
+    }
+    Fail("the model has no character '{}'", Printable(missing));
   }
 
   std::string Decode(std::span<const int> labels) const override {
@@ -45,6 +46,18 @@ class Characters final : public Tokenizer {
   }
 
  private:
+  // Returns the first letter that the model lacks, if any.
+  std::string Spell(std::string_view text, std::vector<int>& labels) const {
+    std::string missing;
+    labels.clear();
+    ForEachLetter(text, [&](const std::string& letter) {
+      const auto found = ids_.find(letter);
+      if (found != ids_.end()) return labels.push_back(found->second);
+      if (missing.empty()) missing = letter;
+    });
+    return missing;
+  }
+
   TokenTable characters_;
   std::unordered_map<std::string, int> ids_;
 };
@@ -68,7 +81,7 @@ class Pieces final : public Tokenizer {
   const TokenTable& tokens() const override { return pieces_; }
 
   std::vector<int> Encode(std::string_view text) const override {
-    RequireUtf8(text);
+    CheckTranscript(text);
     const std::string bytes = Convert(Plugin().encode, text);
     std::vector<int> labels(bytes.size() / sizeof(int));
     bytes.copy(reinterpret_cast<char*>(labels.data()), bytes.size());

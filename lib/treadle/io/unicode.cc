@@ -5,9 +5,9 @@
 #include <array>
 #include <boost/algorithm/string/replace.hpp>
 #include <charconv>
-#include <nlohmann/json.hpp>
+#include <memory>
 
-#include "treadle/base/check.h"
+#include "treadle/io/json.h"
 
 namespace treadle {
 
@@ -38,8 +38,20 @@ bool IsUtf8(std::string_view text) {
   return true;
 }
 
-void RequireUtf8(std::string_view text) {
+void CheckTranscript(std::string_view text) {
+  Require(text.size() <= kMaxTranscriptBytes, "the text has {} bytes; the limit is 4 MiB",
+          text.size());
   if (!IsUtf8(text)) Fail("the text is not UTF-8: '{}'", Excerpt(text));
+}
+
+std::string InForm(std::string_view text, NormalForm form) {
+  uint8_t* bytes = nullptr;
+  const int options =
+      UTF8PROC_STABLE | (form == NormalForm::kComposed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
+  const auto size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
+                                 &bytes, static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<uint8_t, decltype(&std::free)> owner(bytes, std::free);
+  return size < 0 ? std::string(text) : std::string(bytes, bytes + size);
 }
 
 std::string Printable(std::string_view text) {
@@ -64,7 +76,7 @@ std::string Excerpt(std::string_view text, int letters) {
 std::string Visible(std::string_view text) { return Replaced(Printable(text), " ", "␣"); }
 
 std::string JsonString(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string Replaced(std::string text, std::string_view from, std::string_view to) {

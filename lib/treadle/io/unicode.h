@@ -19,8 +19,15 @@ std::string_view PopLetterBytes(std::string_view& text);
 void AppendLetter(char32_t letter, std::string& text);
 
 bool IsUtf8(std::string_view text);
-/// Throws InvalidArgument, quoting the text, unless IsUtf8().
-void RequireUtf8(std::string_view text);
+/// Days of speech.
+inline constexpr size_t kMaxTranscriptBytes = 4 << 20;
+/// Throws InvalidArgument unless the text is UTF-8, and within that limit.
+void CheckTranscript(std::string_view text);
+
+/// Whether an accent is part of its letter (NFC), or follows it (NFD).
+enum class NormalForm { kComposed, kDecomposed };
+/// Text that is not UTF-8 stays as it is.
+std::string InForm(std::string_view text, NormalForm form);
 
 /// Valid UTF-8 without control characters: a tab becomes U+2409, a stray byte U+FFFD, and so on.
 std::string Printable(std::string_view text);

@@ -72,7 +72,8 @@ WordErrors& WordErrors::operator+=(const WordErrors& other) {
 
 WordErrors CountWordErrors(std::string_view reference, std::string_view hypothesis) {
   std::unordered_map<std::string_view, int> ids;
-  const std::array texts = {Respaced(reference), Respaced(hypothesis)};
+  const std::array texts = {Respaced(InForm(reference, NormalForm::kComposed)),
+                            Respaced(InForm(hypothesis, NormalForm::kComposed))};
   const std::vector<int> said = Numbered(texts[0], ids);
   const std::vector<int> heard = Numbered(texts[1], ids);
   // A cost has the edits in its high half and the deletions among them in its low half.

@@ -27,7 +27,8 @@ struct TREADLE_API WordErrors {
   WordErrors& operator+=(const WordErrors& other);
 };
 
-/// The fewest edits that turn the reference's words into the hypothesis's.
+/// The fewest edits that turn the reference's words into the hypothesis's. It does not matter
+/// whether an accent is part of its letter or follows it.
 TREADLE_API WordErrors CountWordErrors(std::string_view reference, std::string_view hypothesis);
 
 }  // namespace treadle

@@ -10,7 +10,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "treadle/base/check.h"
+#include "treadle/base/reading.h"
 #include "treadle/io/input_file.h"
 #include "treadle/io/tensor_file.h"
 #include "treadle/model/local_network.h"
@@ -44,11 +44,15 @@ void AddGroup(Backend& backend, const std::string& prefix, const nn::NamedTensor
   }
 }
 
-void WriteGroup(const std::string& path, const nn::NamedTensors& host) {
+// `prepare` runs once the file is whole, and before it takes its place.
+void WriteGroup(const std::string& path, const nn::NamedTensors& host,
+                const std::function<void()>& prepare = {}) {
   std::vector<NamedTensor> tensors;
   for (const auto& [name, tensor] : host) tensors.push_back({name, tensor});
   OutputFile file(path);
   WriteTensors(file, TensorFormat::kSafetensors, tensors);
+  file.Flush();
+  if (prepare) prepare();
   file.Commit();
 }
 
@@ -93,15 +97,13 @@ SpeechModel LoadCheckpoint(Backend& backend, const std::string& folder,
     pieces = SentencePieceTokenizer(ReadFile(root / kPieces), (root / kPieces).string());
   }
   const nn::NamedTensors weights = ReadGroup(TensorFile(root / kWeights), "");
-  try {
+  return Within(folder, [&] {
     CheckSize(config, weights);
     SpeechModel model =
         MakeModel(backend, config, pieces, {.dtype = options.dtype, .frozen = true});
     model.parameters->Restore(weights);
     return model;
-  } catch (const InvalidArgument& error) {
-    Fail("{}: {}", folder, error.what());
-  }
+  });
 }
 
 RunFolder::RunFolder(std::string path, std::string config, std::string pieces,
@@ -161,6 +163,7 @@ History RunFolder::Restore(nn::Parameters& parameters, nn::AdamW& optimizer) con
 
 // An earlier run stays until this one has something to put in its place.
 void RunFolder::Begin() {
+  if (begun_) return;
   if (!resuming_) {
     for (const std::string_view name : {kState, kWeights}) fs::remove(Path(name));
   }
@@ -173,12 +176,14 @@ void RunFolder::Begin() {
 
 void RunFolder::Save(const nn::Parameters& parameters, const nn::AdamW& optimizer,
                      const History& history) {
-  if (!begun_) Begin();
   Backend& backend = parameters.backend();
   nn::NamedTensors weights;
   AddGroup(backend, "", parameters.State(), weights);
   const std::optional<Validation> best = history.Best();
-  if (!best || best->step == history.steps()) WriteGroup(Path(kWeights), weights);
+  if (!best || best->step == history.steps()) {
+    WriteGroup(Path(kWeights), weights, [this] { Begin(); });
+  }
+  Begin();
   WriteFile(Path(kCurve), history.CurveSvg());
   std::vector<double> table;
   for (const auto& [step, loss, errors] : history.validations) {

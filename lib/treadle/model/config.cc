@@ -36,7 +36,9 @@ auto Writer(Json& section) {
 
 auto Reader(const Json& section) {
   return [&section]<class T>(const Setting& setting, T& value) {
-    const auto number = section.at(std::string(setting.name)).get<double>();
+    const Json& field = section.at(std::string(setting.name));
+    Require(field.is_number(), "{} is {}; expected a number", setting.name, Excerpt(field.dump()));
+    const auto number = field.get<double>();
     CheckSetting(setting, number);
     value = static_cast<T>(number);
   };
@@ -101,7 +103,7 @@ ModelConfig ConfigOf(const Json& json) {
   ForEachNetworkSetting(config.network, Reader(json.at("network")));
   Reader(json.at("network"))({"outputs", 1, 1 << 24}, config.outputs);
   for (const auto& [name, value] : json.at("loss").items()) {
-    SetOption(config.loss, name, value.get<std::string>());
+    SetOption(config.loss, name, value.is_string() ? value.get<std::string>() : value.dump());
   }
   const auto kind = json.at("tokenizer").at("kind").get<std::string>();
   const auto* const found = std::ranges::find(kTokenizers, kind);

@@ -205,15 +205,13 @@ std::optional<SpeechModel> LoadParakeet(Backend& backend, const std::string& fol
                        config->loss, config->max_symbols,
                        std::make_shared<nn::Parameters>(backend, loaded)};
   nn::Parameters& parameters = *model.parameters;
-  try {
+  Within(folder, [&] {
     auto encoder = nn::MakeConformer(parameters, config->encoder);
     auto predictor =
         nn::MakePredictor(parameters, "predictor", config->vocabulary, config->predictor);
     model.network = std::make_shared<nn::Transducer>(parameters, std::move(encoder),
                                                      std::move(predictor), config->joint);
-  } catch (const InvalidArgument& error) {
-    Fail("{}: {}", folder, error.what());
-  }
+  });
   if (model.loss.durations) {  // Without them, a fresh predictor could hear the last word again.
     model.restart_frames = static_cast<int>(std::ceil(kRestartSeconds / model.frame_shift()));
   }

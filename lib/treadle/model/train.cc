@@ -14,6 +14,11 @@ constexpr int kMaxLabels = 1 << 20;
 void CheckOptions(const TrainOptions& options) {
   ForEachNetworkSetting(options.network, CheckSetting);
   ForEachTrainingSetting(options, CheckSetting);
+  const NetworkOptions& network = options.network;
+  const int64_t weights =
+      int64_t{network.width} * network.width * network.layers * (network.kernel + 8);
+  Require<OptionError>(weights <= 1 << 30,
+                       "width, layers and kernel make {} weights; the limit is 2^30", weights);
   Require<OptionError>(!options.loss.blank,
                        "blank is of no use: training puts it after the labels");
   Require<OptionError>(!options.loss.log_probs, "log_probs is of no use: the joint gives logits");
