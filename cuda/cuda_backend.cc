@@ -27,11 +27,7 @@ class PoolAllocator final : public Allocator {
     const DeviceGuard guard(gpu_.index);
     void* block = nullptr;
     const cudaError_t status = cudaMallocFromPoolAsync(&block, bytes, gpu_.pool, stream_);
-    if (status == cudaErrorMemoryAllocation) {
-      cudaGetLastError();
-      Fail<Error>("out of memory: cannot allocate {} bytes on cuda:{} ({})", bytes, gpu_.index,
-                  gpu_.name);
-    }
+    if (status == cudaErrorMemoryAllocation) FailForLackOf(bytes);
     Check(status, "allocating memory");
     if (Capturing()) {
       const std::lock_guard lock(mutex_);
@@ -48,6 +44,18 @@ class PoolAllocator final : public Allocator {
   }
 
  private:
+  // The pool would keep whatever it took in the attempt.
+  [[noreturn]] void FailForLackOf(size_t bytes) const {
+    size_t free = 0;
+    size_t total = 0;
+    cudaMemPoolTrimTo(gpu_.pool, 0);
+    cudaMemGetInfo(&free, &total);
+    cudaGetLastError();
+    Fail<Error>(
+        "out of memory: cannot allocate {} MiB on cuda:{} ({}), where {} of {} MiB are free",
+        (bytes + (1 << 20) - 1) >> 20, gpu_.index, gpu_.name, free >> 20, total >> 20);
+  }
+
   bool Capturing() const {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     cudaStreamIsCapturing(stream_, &status);

@@ -28,9 +28,10 @@ Gpu SetUp(int index) {
   cudaDeviceProp properties{};
   Check(cudaGetDeviceProperties(&properties, index), "reading the device's properties");
   // With unified addressing, which every 64-bit platform has, the device uses the same pointer.
+  // This call also makes the context, so it is the one to fail if others have filled the device.
   void* box = nullptr;
   Check(cudaHostAlloc(&box, sizeof(FaultBox), cudaHostAllocMapped | cudaHostAllocPortable),
-        "allocating pinned memory");
+        "starting on the device");
   return {.index = index,
           .name = properties.name,
           .architecture = 10 * properties.major + properties.minor,

@@ -195,7 +195,8 @@ TEST_P(RuntimeTest, TheFirstFaultIsRaisedOnceByAnyBackendOfTheDevice) {
 }
 
 TEST_P(RuntimeTest, RunningOutOfMemoryIsAnErrorThatLeavesTheDeviceUsable) {
-  EXPECT_REFUSED(backend().Allocate(size_t{1} << 42), Error, "out of memory", "cuda:0");
+  EXPECT_REFUSED(backend().Allocate(size_t{1} << 42), Error, "out of memory", "4194304 MiB",
+                 "cuda:0", "MiB are free");
   EXPECT_NEAR(Compute(backend(), Options("blank=0"), RaggedBatch()).losses[0], 7.050641, 1e-5);
 }
 

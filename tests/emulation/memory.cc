@@ -16,7 +16,6 @@ namespace treadle::emulation {
 namespace {
 
 constexpr size_t kAddressSpace = size_t{64} << 30;
-constexpr size_t kLargestBlock = size_t{8} << 30;
 // Tests touch little of such a block. It gets no poison and stays open, which saves much time.
 constexpr size_t kSparseBlock = size_t{1} << 30;
 constexpr size_t kMargin = 256;  // On each side of a block, and its alignment.

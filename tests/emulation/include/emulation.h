@@ -32,6 +32,7 @@ extern dim3 gridDim;
 namespace treadle::emulation {
 
 inline constexpr size_t kSharedBytes = 227 << 10;
+inline constexpr size_t kLargestBlock = size_t{8} << 30;
 /// Fresh memory holds this byte: NaN as a float, -1 as an integer.
 inline constexpr int kPoison = 0xFF;
 
