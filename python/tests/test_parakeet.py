@@ -258,7 +258,7 @@ def test_samples_and_labels_need_no_files(folder):
 
 
 @torch.no_grad()
-def test_a_long_recording_is_encoded_in_windows_and_searched_with_restarts(tmp_path):
+def test_a_long_recording_is_encoded_in_windows_and_searched_with_a_short_memory(tmp_path):
     checkpoint = Checkpoint(tmp_path, "tdt", reticence=3)
     model = treadle.load_model(tmp_path, device="cpu")
     audio = np.resize(samples(RECORDINGS[1]), 2400 * 1280)
@@ -274,25 +274,22 @@ def test_a_long_recording_is_encoded_in_windows_and_searched_with_restarts(tmp_p
         expected = peer.encoder_projector(window)[0, first - start :][:400]
         np.testing.assert_allclose(encoded[first : first + 400], expected, atol=1e-3)
 
-    def predict(label, state=None):
-        output, state = peer.decoder.lstm(peer.decoder.embedding.weight[label][None], state)
-        return peer.decoder.decoder_projector(output[0]), state
+    def predict(labels):
+        remembered = labels[max(0, (len(labels) - 9) // 8 * 8) :]
+        output, _ = peer.decoder.lstm(peer.decoder.embedding.weight[[BLANK, *remembered]])
+        return peer.decoder.decoder_projector(output[-1])
 
-    labels, frame, symbols, spoke, restarts = [], 0, 0, None, 0
-    predicted, state = predict(BLANK)
+    labels, frame, symbols = [], 0, 0
+    predicted = predict(labels)
     while frame < len(encoded):
         logits = peer.joint(predicted, torch.tensor(encoded[frame]))
         label, duration = int(logits[: BLANK + 1].argmax()), int(logits[BLANK + 1 :].argmax())
         if label != BLANK:
             labels.append(label)
-            spoke = frame + max(duration, 2)
-            predicted, state = predict(label, state)
+            predicted = predict(labels)
         symbols = symbols + 1 if label != BLANK and duration == 0 else 0
         frame += max(duration, symbols % 10 == 0)
-        if spoke is not None and frame - spoke > 13:
-            frame, spoke, restarts = spoke, None, restarts + 1
-            predicted, state = predict(BLANK)
-    assert restarts > 3
+    assert len(labels) > 50
     assert model.transcribe([audio])[0].labels == labels
 
 

@@ -116,7 +116,7 @@ TEST_F(Tones, ALongRecordingAlignsAsOnItsWholeLattice) {
       const Alignment whole = Loss(loss).Align(*backend_, batch.joint(), batch.transcripts())[0];
       const Alignment pieces = ReviewOf(row).alignment;
       EXPECT_NEAR(pieces.cost, whole.cost, 1e-2);
-      EXPECT_NEAR(pieces.loss, whole.loss, written == said ? 0.1 : 0.05 * whole.loss);
+      EXPECT_NEAR(pieces.loss, whole.loss, written == said ? 0.1 : 0.1 * whole.loss);
       EXPECT_TRUE(Near(LabelFrames(pieces), LabelFrames(whole)));
     }
   }

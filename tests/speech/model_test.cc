@@ -187,6 +187,23 @@ TEST(Search, GreedySearchLeavesAFrameBeforeItRepeatsItself) {
   EXPECT_EQ(Search(model, {&features, 1})[0].labels, Labels(2));
 }
 
+TEST(Search, ALongSearchForgetsAllButTheLastLabels) {
+  const auto backend = OpenBackend();
+  Random random(8);
+  const std::vector<Tensor> batch = {RandomFeatures(random, 2049), RandomFeatures(random, 2048)};
+  SpeechModel model = RandomModel(*backend, {}, 1);
+  for (const int beam : {0, 2}) {
+    model.long_context = 0;
+    const std::vector<Hypothesis> whole = Search(model, batch, {beam});
+    model.long_context = static_cast<int>(whole[0].labels.size()) * 2 / 3;
+    EXPECT_EQ(Search(model, batch, {beam})[0].labels, whole[0].labels);
+    model.long_context = 1;
+    const std::vector<Hypothesis> brief = Search(model, batch, {beam});
+    EXPECT_NE(brief[0].labels, whole[0].labels);
+    EXPECT_EQ(brief[1].labels, whole[1].labels);
+  }
+}
+
 class TrainTest : public BackendTest {};
 TREADLE_ON_EVERY_BACKEND(TrainTest);
 

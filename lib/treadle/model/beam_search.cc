@@ -54,7 +54,7 @@ class Beam {
  public:
   Beam(const SearchSpace& space, int utterance, const SearchOptions& options)
       : space_(space), options_(options), frames_(space.frames(utterance)) {
-    waiting_[0].Add({.state = space.start()});
+    waiting_[0].Add({.state = space.start(), .prediction = space.Begin(utterance)});
   }
 
   int frame() const { return frame_; }

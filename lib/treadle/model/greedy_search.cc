@@ -15,19 +15,15 @@ namespace {
 constexpr int kFreeRows = 32;
 constexpr int kFreeGpuRows = 512;
 constexpr int kMaxLookAhead = 8;
-// The fewest frames in which a fresh predictor would hear a label again.
-constexpr int kWordTail = 2;
 
 struct Walker {
   int utterance = 0;
   int frames = 0;
   int state = 0;
-  int patience = 0;  // SpeechModel::restart_frames, if it applies.
-  int spoke = -1;    // Where the last label ended, unless the predictor is fresh.
-  int frame = 0;
-  int symbols = 0;  // Emitted in this frame.
-  bool stale = true;
   Prediction prediction{};
+  int frame = 0;
+  int symbols = 0;    // Emitted in this frame.
+  bool stale = true;  // The prediction has yet to read the last label.
   std::vector<int> labels{};
   std::vector<int> label_frames{};
 
@@ -98,13 +94,7 @@ void Advance(const SearchSpace& space, Walker& walker, const Scores& row) {
   }
   if (frames == 0 && walker.stale && ++walker.symbols >= space.max_symbols()) frames = 1;
   if (frames > 0) walker.symbols = 0;
-  if (walker.stale) walker.spoke = walker.frame + std::max(frames, kWordTail);
   walker.frame += frames;
-  if (walker.patience > 0 && walker.spoke >= 0 && walker.frame - walker.spoke > walker.patience) {
-    walker.frame = std::exchange(walker.spoke, -1);
-    walker.prediction = nullptr;
-    walker.stale = true;
-  }
 }
 
 // Moves each walker on until it emits a label or has used the rows that were computed for it.
@@ -143,19 +133,17 @@ bool SuitsGreedySearch(const SearchSpace& space) {
   return true;
 }
 
-std::vector<Hypothesis> GreedySearch(SearchSpace& space, int long_frames) {
+std::vector<Hypothesis> GreedySearch(SearchSpace& space) {
   std::vector<Walker> walkers(space.utterances());
   for (int b = 0; b < space.utterances(); ++b) {
-    const int patience = space.frames(b) > long_frames ? space.restart_frames() : 0;
-    walkers[b] = {b, space.frames(b), space.start(), patience};
+    walkers[b] = {b, space.frames(b), space.start(), space.Begin(b)};
   }
   while (true) {
     std::vector<Walker*> moving;
     std::vector<Predictions::Update> updates;
     for (Walker& walker : walkers) {
       if (walker.done()) continue;
-      const int label = walker.prediction ? walker.previous() : SearchSpace::kNoLabel;
-      if (walker.stale) updates.push_back({&walker.prediction, label});
+      if (walker.stale) updates.push_back({&walker.prediction, walker.previous()});
       if (!walker.stale) moving.push_back(&walker);
     }
     if (moving.empty() && updates.empty()) break;

@@ -1,7 +1,6 @@
 #include "treadle/model/parakeet.h"
 
 #include <bit>
-#include <cmath>
 #include <filesystem>
 #include <set>
 
@@ -14,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMost = 1 << 20;
-constexpr double kRestartSeconds = 1;
+constexpr int kLongContext = 8;
 
 // A part of a config. What it leaves out has transformers' default.
 class Section {
@@ -212,9 +211,7 @@ std::optional<SpeechModel> LoadParakeet(Backend& backend, const std::string& fol
     model.network = std::make_shared<nn::Transducer>(parameters, std::move(encoder),
                                                      std::move(predictor), config->joint);
   });
-  if (model.loss.durations) {  // Without them, a fresh predictor could hear the last word again.
-    model.restart_frames = static_cast<int>(std::ceil(kRestartSeconds / model.frame_shift()));
-  }
+  model.long_context = kLongContext;
   return model;
 }
 

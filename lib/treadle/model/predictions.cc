@@ -8,24 +8,39 @@ namespace treadle {
 
 void Predictions::Advance(nn::Tape& tape, std::span<const Update> updates) {
   if (updates.empty()) return;
-  std::vector<int> rows;
+  std::vector<Prediction::Row*> rows;
   std::vector<int> labels;
   for (const auto& [prediction, label] : updates) {
-    rows.push_back(*prediction ? **prediction : nn::kNoRow);
-    labels.push_back(label);
+    rows.push_back(&prediction->row);
+    if (prediction->memory > 0 && prediction->row) {
+      if (prediction->labels++ % prediction->memory == 0) {
+        if (prediction->successor) prediction->row = prediction->successor;
+        prediction->successor = fresh_;
+      }
+      rows.push_back(&prediction->successor);
+    }
+    labels.resize(rows.size(), label);
   }
-  const int64_t count = std::ssize(updates);
+  Read(tape, rows, labels);
+  if (!fresh_) fresh_ = *rows[0];  // The first label of all is kStart.
+}
+
+void Predictions::Read(nn::Tape& tape, std::span<Prediction::Row* const> rows,
+                       std::span<const int> labels) {
+  std::vector<int> before;
+  for (const Prediction::Row* row : rows) before.push_back(*row ? **row : nn::kNoRow);
+  const int64_t count = std::ssize(rows);
   const Tensor states = tape.Empty({count, network_.predictor().state_width()}, DType::kFloat32);
-  nn::CopyRows(tape, states_, rows, states);
+  nn::CopyRows(tape, states_, before, states);
   const nn::Variable outputs = network_.Predict(tape, labels, states);
   if (std::ssize(owners_) + count > outputs_.rows()) MakeRoom(tape, count, outputs.width());
   const int64_t first = std::ssize(owners_);
   tape.backend().Copy(states_.Slice(0, first, first + count), states);
   tape.backend().Copy(outputs_.value.Slice(0, first, first + count), outputs.value);
-  for (const Update& update : updates) {
-    auto row = std::make_shared<int>(owners_.size());
-    owners_.emplace_back(row);
-    *update.prediction = std::move(row);
+  for (Prediction::Row* row : rows) {
+    auto written = std::make_shared<int>(owners_.size());
+    owners_.emplace_back(written);
+    *row = std::move(written);
   }
 }
 

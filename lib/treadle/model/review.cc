@@ -1,13 +1,13 @@
 #include "treadle/model/review.h"
 
 #include <algorithm>
-#include <climits>
 #include <cmath>
 
 #include "treadle/base/check.h"
 #include "treadle/model/pieces.h"
 #include "treadle/model/search_space.h"
 #include "treadle/model/word_matches.h"
+#include "treadle/nn/op_support.h"
 #include "treadle/nn/ops.h"
 
 namespace treadle {
@@ -16,9 +16,30 @@ namespace {
 // Past either of these a lattice goes in pieces: its cells, and its joint's multiply-adds.
 constexpr double kWholeCells = 0x1p22;
 constexpr double kWholeWork = 0x1p42;
-constexpr int kStretch = 512;  // Frames of a long utterance that are searched together.
 constexpr double kBandSeconds = 2;
 constexpr double kSuspectCost = 5;  // About one chance in 150.
+
+bool IsLong(const nn::JointBatch& batch) {
+  const double cells = static_cast<double>(batch.encoder.value.shape[1]) *
+                       static_cast<double>(batch.targets.shape[1] + 1);
+  const double rows = batch.predictor.value.shape[1] > 1 ? cells : 0;
+  return cells > kWholeCells ||
+         rows * static_cast<double>(batch.weight.value.elements()) > kWholeWork;
+}
+
+// The CPU's activations are float32 in any model, and the joint multiplies in theirs.
+nn::JointBatch InProductType(const SpeechModel& model, nn::JointBatch batch) {
+  const nn::Tape tape(*model.parameters);
+  for (nn::Variable* input : {&batch.encoder, &batch.predictor}) {
+    input->value = nn::Convert(tape, input->value, model.parameters->dtype());
+  }
+  return batch;
+}
+
+std::vector<Alignment> AlignWhole(const SpeechModel& model, const Loss& loss,
+                                  const nn::JointBatch& batch) {
+  return loss.Align(model.backend(), InProductType(model, batch).joint(), batch.transcripts());
+}
 
 // A batch, with what the model hears in it.
 class Reviewer {
@@ -29,31 +50,23 @@ class Reviewer {
         batch_(batch),
         reader_(model),
         tape_(*model.parameters),
-        space_(model, Stretches()) {
+        space_(model, Encoded()),
+        heard_(space_.utterances()) {
     if (!SuitsGreedySearch(space_)) return;
-    std::vector<Hypothesis> hypotheses = GreedySearch(space_, IsLong(batch) ? 0 : INT_MAX);
-    for (size_t index = 0; const auto& [utterance, first] : starts_) {
-      const Hypothesis& hypothesis = hypotheses[index++];
+    for (size_t b = 0; const Hypothesis& hypothesis : GreedySearch(space_)) {
       for (size_t u = 0; u < hypothesis.labels.size(); ++u) {
-        heard_[utterance].arcs.push_back(
-            Emission(hypothesis.labels[u], first + hypothesis.frames[u]));
+        heard_[b].arcs.push_back(Emission(hypothesis.labels[u], hypothesis.frames[u]));
       }
+      ++b;
     }
   }
 
-  static bool IsLong(const nn::JointBatch& batch) {
-    const double cells = static_cast<double>(batch.encoder.value.shape[1]) *
-                         static_cast<double>(batch.targets.shape[1] + 1);
-    const double rows = batch.predictor.value.shape[1] > 1 ? cells : 0;
-    return cells > kWholeCells ||
-           rows * static_cast<double>(batch.weight.value.elements()) > kWholeWork;
-  }
-
   std::vector<Alignment> Align() {
-    if (!IsLong(batch_)) return loss_.Align(model_.backend(), batch_.joint(), batch_.transcripts());
+    if (!IsLong(batch_)) return AlignWhole(model_, loss_, batch_);
+    const nn::JointBatch rounded = InProductType(model_, batch_);
     std::vector<Alignment> alignments(heard_.size());
     for (int b = 0; b < std::ssize(alignments); ++b) {
-      alignments[b] = AlignInPieces(model_.backend(), loss_, batch_, b, Anchors(b));
+      alignments[b] = AlignInPieces(model_.backend(), loss_, rounded, b, Anchors(b));
     }
     return alignments;
   }
@@ -104,20 +117,10 @@ class Reviewer {
     return {reach(from), reach(after.position + (shared ? after.labels : 1))};
   }
 
-  // The encoder's rows, with long utterances cut so that their stretches are searched side by side.
-  nn::Sequences Stretches() {
+  nn::Sequences Encoded() {
     const auto lengths = ToVector<int>(model_.backend(), batch_.logit_lengths);
-    heard_.resize(lengths.size());
-    nn::Packing packing;
-    for (int b = 0; b < std::ssize(lengths); ++b) {
-      const int most = IsLong(batch_) ? kStretch : lengths[b];
-      for (int first = 0; first < lengths[b]; first += most) {
-        packing.Append(std::min(most, lengths[b] - first));
-        starts_.emplace_back(b, first);
-      }
-    }
-    return {lengths.size() == 1 ? batch_.encoder : Pack(tape_, batch_.encoder, lengths).rows,
-            packing};
+    if (lengths.size() == 1) return {batch_.encoder, nn::Packing(lengths)};  // It has no padding.
+    return Pack(tape_, batch_.encoder, lengths);
   }
 
   std::vector<Anchor> Anchors(int b) {
@@ -169,25 +172,24 @@ class Reviewer {
   const nn::JointBatch& batch_;
   WordReader reader_;
   nn::Tape tape_;
-  std::vector<std::pair<int, int>> starts_;  // Each stretch's utterance and first frame.
-  std::vector<Alignment> heard_;
   SearchSpace space_;
+  std::vector<Alignment> heard_;
 };
 
 }  // namespace
 
 std::vector<Alignment> AlignBatch(const SpeechModel& model, const Loss& loss,
                                   const nn::JointBatch& batch) {
-  if (Reviewer::IsLong(batch)) return Reviewer(model, loss, batch).Align();
-  return loss.Align(model.backend(), batch.joint(), batch.transcripts());
+  return IsLong(batch) ? Reviewer(model, loss, batch).Align() : AlignWhole(model, loss, batch);
 }
 
 std::vector<double> ScoreBatch(const SpeechModel& model, const Loss& loss,
                                const nn::JointBatch& batch) {
   Backend& backend = model.backend();
-  if (!Reviewer::IsLong(batch)) {
-    return ToVector<double>(backend,
-                            loss.Evaluate(backend, batch.joint(), batch.transcripts()).losses);
+  if (!IsLong(batch)) {
+    return ToVector<double>(
+        backend,
+        loss.Evaluate(backend, InProductType(model, batch).joint(), batch.transcripts()).losses);
   }
   std::vector<double> losses;
   for (const Alignment& alignment : AlignBatch(model, loss, batch))
@@ -197,7 +199,7 @@ std::vector<double> ScoreBatch(const SpeechModel& model, const Loss& loss,
 
 std::optional<OwnedBand> BandIfLong(const SpeechModel& model, const Loss& loss,
                                     const nn::JointBatch& batch) {
-  if (!Reviewer::IsLong(batch)) return std::nullopt;
+  if (!IsLong(batch)) return std::nullopt;
   const Shape& shape = batch.targets.shape;
   std::vector<int32_t> frames(shape.elements());
   for (int64_t b = 0; const Alignment& path : AlignBatch(model, loss, batch)) {

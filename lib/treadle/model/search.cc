@@ -10,6 +10,7 @@ namespace treadle {
 namespace {
 
 constexpr int kMaxBeam = 1024;
+constexpr int kLongFrames = 2048;
 
 // Steps that let a path ignore frames or labels serve imperfect transcripts, not recognition.
 bool IsWildcard(const Step& step) {
@@ -92,13 +93,17 @@ int SearchSpace::Column(const Output& read, int previous) const {
   return vocabulary_.blank - (read.kind == OutputKind::kBigBlank ? 1 + read.index : 0);
 }
 
+Prediction SearchSpace::Begin(int utterance) const {
+  return {frames(utterance) > kLongFrames ? model_.long_context : 0};
+}
+
 ScoreTable SearchSpace::Score(std::span<const Query> queries, int ranked) {
   std::vector<int> frames;
   std::vector<int> predicted;
   std::vector<int> previous;
   for (const Query& query : queries) {
     frames.push_back(encoded_.packing.begin(query.utterance) + query.frame);
-    predicted.push_back(**query.prediction);
+    predicted.push_back(*query.prediction->row);
     previous.push_back(query.previous);
   }
   const Shape shape = {std::ssize(queries), encoded_.rows.width()};

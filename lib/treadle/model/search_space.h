@@ -32,7 +32,6 @@ class SearchSpace {
   int frames(int utterance) const { return encoded_.packing.length(utterance); }
   int max_symbols() const { return model_.max_symbols; }
   int context() const { return model_.context; }
-  int restart_frames() const { return model_.restart_frames; }
   bool on_host() const { return tape_.backend().device() == Device{}; }
   const Vocabulary& vocabulary() const { return vocabulary_; }
   int start() const { return topology_.start; }
@@ -46,6 +45,8 @@ class SearchSpace {
   /// Where in a row one of a move's reads is.
   int Column(const Output& read, int previous) const;
 
+  /// An utterance's prediction before it has read anything.
+  Prediction Begin(int utterance) const;
   void Predict(std::span<const Predictions::Update> updates) {
     predictions_.Advance(tape_, updates);
   }
@@ -72,8 +73,7 @@ class SearchSpace {
 
 /// Whether choosing the likeliest token always says which move to take, and leads to an end.
 bool SuitsGreedySearch(const SearchSpace& space);
-/// SpeechModel::restart_frames applies to utterances of more than `long_frames`.
-std::vector<Hypothesis> GreedySearch(SearchSpace& space, int long_frames = 2048);
+std::vector<Hypothesis> GreedySearch(SearchSpace& space);
 std::vector<Hypothesis> BeamSearch(SearchSpace& space, const SearchOptions& options);
 
 }  // namespace treadle

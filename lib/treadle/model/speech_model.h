@@ -24,9 +24,9 @@ struct TREADLE_API SpeechModel {
   std::shared_ptr<const nn::Transducer> network{};
   int context = 0;  ///< If the predictor sees only the last few labels, how many.
   /// Some predictors that are carried over minutes of speech fall silent for whole sentences. If
-  /// this is set, greedy search of a long recording takes a stretch of so many frames without a
-  /// label again, with a fresh predictor.
-  int restart_frames = 0;
+  /// this is set, in a search of over 2048 frames the predictor sees from so many of the last
+  /// labels to twice that.
+  int long_context = 0;
 
   Backend& backend() const { return parameters->backend(); }
   Vocabulary vocabulary() const;
