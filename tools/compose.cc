@@ -1,5 +1,7 @@
 #include "treadle/fst/compose.h"
 
+#include <algorithm>
+
 #include "tools/common/command.h"
 #include "tools/common/graph_files.h"
 #include "tools/common/progress.h"
@@ -55,6 +57,11 @@ void RunCompose(const Arguments& arguments) {
     progress.Advance();
   });
   progress.Clear();
+  for (const FileGraph& lattice : lattices) {
+    if (std::ranges::count(lattice.graph.arcs, kTerminal, &Arc::unit) > 0) continue;
+    fmt::print(stderr, "a composition has no path; the unit schema comes first\n");
+    break;
+  }
   const bool weighted = count > 0 && HasWeights(lattices[0].graph);
   writer.Write(std::move(lattices), GraphKind::kLattice, {}, weighted);
 }

@@ -3,6 +3,7 @@
 #include "tools/common/command.h"
 #include "tools/common/corpus.h"
 #include "tools/common/loss_flags.h"
+#include "tools/common/naming_flags.h"
 #include "treadle/base/check.h"
 #include "treadle/io/words.h"
 
@@ -23,6 +24,7 @@ std::optional<std::string> Reference(const SpeechModel& model, const ManifestRow
 void RunTranscribe(const Arguments& arguments) {
   const SearchOptions search = {.beam = static_cast<int>(arguments.Integer("beam", 0, 0, 1024))};
   const auto words = arguments.Has("normalize") ? WithoutCaseAndPunctuation : Respaced;
+  RequirePlainOutput(arguments);
   Corpus corpus(arguments);
   WordErrors errors;
   int scored = 0;

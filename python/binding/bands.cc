@@ -50,6 +50,9 @@ int FillK2Band(Session& session, const nb::tuple& arrays, nb::handle blanks, nb:
 void BindBands(nb::module_& module) {
   module.def("alignment_band", &FillAlignmentBand);
   module.def("pruned_band", &FillPrunedBand);
+  module.def("check_pruned_outputs", [](const Loss& loss, int64_t am, int64_t joint) {
+    PrunedLoss(loss.options()).CheckOutputs(am, joint);
+  });
   module.def("k2_band", &FillK2Band);
   module.def("simple_loss_of",
              [](const Loss& loss) { return PrunedLoss(loss.options()).simple(); });

@@ -110,8 +110,9 @@ Session::Session(nb::object to_dlpack, nb::object allocate, int gpu, uintptr_t s
 TensorView Session::View(std::string_view name, nb::handle array) {
   if (array.is_none()) return {};
   const Array& held = arrays_.emplace_back(Import(name, to_dlpack_, array));
-  Require(held.ndim() >= 1 && held.ndim() <= Shape::kMaxRank, "{} has {} axes; expected 1 to {}",
-          name, held.ndim(), Shape::kMaxRank);
+  Require(held.ndim() >= 1 && held.ndim() <= Shape::kMaxRank,
+          "{} has {} axes; expected an array of 1 to {}, even for one utterance", name, held.ndim(),
+          Shape::kMaxRank);
   return {const_cast<void*>(held.data()), DTypeFrom(name, held.dtype()), DeviceOf(name, held),
           Shape(std::span(held.shape_ptr(), held.ndim())),
           Shape(std::span(held.stride_ptr(), held.ndim()))};

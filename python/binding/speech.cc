@@ -1,4 +1,5 @@
 // Models that take audio and text.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -11,6 +12,7 @@
 #include "binding/alignment.h"
 #include "treadle/api/open.h"
 #include "treadle/base/check.h"
+#include "treadle/model/config.h"
 #include "treadle/model/corpus.h"
 
 namespace treadle::python {
@@ -35,10 +37,8 @@ class Speech {
   Speech(const std::string& folder, std::string_view device,
          const std::optional<std::string>& dtype)
       : backend_(OpenBackend({.device = FindDevice(device)})) {
-    Require<OptionError>(!dtype || dtype == "float32" || dtype == "bfloat16",
-                         "dtype is {}; expected float32 or bfloat16", dtype.value_or(""));
     ModelOptions options;
-    if (dtype) options.dtype = dtype == "float32" ? DType::kFloat32 : DType::kBFloat16;
+    if (dtype) options.dtype = FindFloatType(*dtype);
     model_ = Unlocked([&] { return LoadModel(*backend_, folder, options); });
   }
 
@@ -133,6 +133,7 @@ void BindSpeech(nb::module_& module) {
       .def_prop_ro("sample_rate",
                    [](const Speech& self) { return self.model().front_end.options().sample_rate; })
       .def_prop_ro("loss", [](const Speech& self) { return Loss(self.model().loss); })
+      .def_prop_ro("options", [](const Speech& self) { return ModelSettings(self.model().loss); })
       .def("encode",
            [](const Speech& self, const std::string& text) {
              return self.model().Labels({.text = text}, self.model().vocabulary());

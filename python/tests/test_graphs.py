@@ -267,11 +267,12 @@ def test_a_template_compiles_into_one_graph():
     close(compiled(*batch), star_loss(batch, -0.5))
 
 
-def test_overriding_one_method_of_the_rnnt_loss():
+@pytest.mark.parametrize("grid", [False, True])
+def test_overriding_one_method_of_the_rnnt_loss(grid):
     class Reversed(nemo.GraphRnntLoss):
         def get_unit_schema(self, units_tensor, vocab_size):
             return super().get_unit_schema(units_tensor.flip(0), vocab_size)
 
     logits, _, *lengths = random_batch(frames=(4,), labels=(3,))
-    got = Reversed(0, use_grid_implementation=False)(logits, torch.tensor([[1, 2, 3]]), *lengths)
+    got = Reversed(0, use_grid_implementation=grid)(logits, torch.tensor([[1, 2, 3]]), *lengths)
     same_loss(got, transducer_loss(logits, [[3, 2, 1]], *lengths, blank=0), [logits])

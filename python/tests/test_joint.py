@@ -4,6 +4,7 @@ import pytest
 import torch
 from batches import close, gradient, random_joint, same_loss
 from torch import nn
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 import treadle
@@ -142,3 +143,21 @@ def test_icefalls_other_joiners():
     joiner.inner_linear = nn.Linear(8, 8)
     with pytest.raises(treadle.InvalidArgument, match="two layers"):
         treadle.JointLoss.from_icefall(joiner)
+
+
+def test_module_follows_a_pruned_layer_and_refuses_what_it_cannot_fuse():
+    (encoder, predictor, *_), rest = random_joint()
+    layer = prune.l1_unstructured(nn.Linear(8, 7), "weight", 0.3)
+    module = treadle.JointLoss(layer, blank=0, activation="tanh")
+    layer.weight_orig.data *= 2
+    got = module(encoder, predictor, *rest)
+    logits = layer(torch.tanh(encoder[:, :, None] + predictor[:, None]))
+    same_loss(got, transducer_loss(logits, *rest, blank=0), layer.parameters(), 1e-4)
+
+    layer.register_forward_hook(lambda _layer, _inputs, output: output / 2)
+    with pytest.raises(treadle.InvalidArgument, match="hook"):
+        module(encoder, predictor, *rest)
+    with pytest.raises(treadle.InvalidArgument, match="Sequential"):
+        treadle.JointLoss(nn.Sequential(layer), blank=0, activation="tanh")
+    with pytest.raises(treadle.InvalidArgument, match="joint_loss"):
+        transducer_loss((encoder, predictor), *rest, blank=0)

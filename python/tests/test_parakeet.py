@@ -238,6 +238,15 @@ def test_text_is_tokenised_as_the_tokenizer_does(folder, kind):
         assert model.encode(text) == tokenizer.encode(text).ids, ascii(text)
 
 
+def test_the_joint_and_the_options_give_the_models_loss(folder):
+    model = treadle.load_model(folder, device=torch.device("cpu"), dtype=torch.float32)
+    *inputs, activation = model.joint(RECORDINGS[0], TEXTS[0])
+    labels = model.encode(TEXTS[0])
+    transcripts = [labels], [inputs[0].shape[1]], [len(labels)]
+    losses = treadle.joint_loss(*inputs, *transcripts, activation=activation, **model.options)
+    assert losses.tolist() == pytest.approx(model.loss(RECORDINGS[:1], TEXTS[:1]), rel=1e-5)
+
+
 def test_samples_and_labels_need_no_files(folder):
     model = treadle.load_model(folder)
     (review,) = model.align(RECORDINGS[:1], TEXTS[:1])

@@ -102,3 +102,10 @@ def test_alignment_restriction_gives_the_worked_value(device):
     band = treadle.alignment_band(alignment, [4], [2], frames=4, left=0, right=1)
     loss = treadle.transducer_loss(logits, [[1, 0]], [4], [2], blank=4, band=band)
     assert loss.item() == pytest.approx(10.866475049)
+
+
+def test_am_has_the_joints_tokens():
+    am, lm, weight = torch.zeros(1, 3, 8), torch.zeros(1, 2, 8), torch.zeros(8, 8)
+    options = {"blank": -1, "activation": "tanh", "topology": "tdt", "durations": [0, 1, 2]}
+    with pytest.raises(treadle.InvalidArgument, match="8 outputs, but the joint has 5 tokens"):
+        treadle.pruned_loss(am, lm, am, lm, weight, None, [[1]], [3], [1], **options)

@@ -60,6 +60,27 @@ class TransducerLoss(_Configured):
         return transducer_loss(logits, targets, logit_lengths, target_lengths, **options)
 
 
+def _is_scaled(layer: torch.nn.Module) -> bool:
+    """icefall's ScaledLinear class keeps a learned scale apart from its weight."""
+    return hasattr(layer, "get_weight")
+
+
+def _parameters_of(layer: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The weight and the bias that a call of the layer would use."""
+    probe = called = None
+    if layer._forward_pre_hooks or layer._forward_hooks:
+        # Pruning and weight normalisation compute the weight in a hook.
+        probe = layer.weight.new_ones(1, layer.in_features)
+        called = layer(probe)
+    scaled = _is_scaled(layer)
+    weight, bias = (layer.get_weight(), layer.get_bias()) if scaled else (layer.weight, layer.bias)
+    if probe is not None and called is not None:
+        plain = torch.nn.functional.linear(probe, weight, bias)
+        if not torch.allclose(called, plain, equal_nan=True):
+            raise InvalidArgument("a hook changes the output layer's result, which cannot be fused")
+    return weight, bias
+
+
 class JointLoss(_Configured):
     """`joint_loss` with the joint network's output layer, which is kept as `output`.
 
@@ -78,6 +99,11 @@ class JointLoss(_Configured):
     ) -> None:
         own = "activation", "dropout", "seed"
         super().__init__(own, blank=blank, activation=activation, dropout=dropout, **options)
+        if type(output).forward is not torch.nn.Linear.forward and not _is_scaled(output):
+            raise InvalidArgument(
+                f"the output layer is a {type(output).__name__}, whose own forward would be left "
+                "out; give an nn.Linear, or its whole weight and bias to joint_loss"
+            )
         self.output = output
 
     @classmethod
@@ -129,12 +155,7 @@ class JointLoss(_Configured):
         options = {**self.options, **options}
         if not self.training:
             options["dropout"] = 0.0
-        layer: Any = self.output
-        # icefall's ScaledLinear class keeps a learned scale apart from its weight.
-        scaled = hasattr(layer, "get_weight")
-        weight, bias = (
-            (layer.get_weight(), layer.get_bias()) if scaled else (layer.weight, layer.bias)
-        )
+        weight, bias = _parameters_of(self.output)
         return joint_loss(
             encoder, predictor, weight, bias, targets, logit_lengths, target_lengths, **options
         )

@@ -13,6 +13,7 @@ from ._graph import Graph
 from ._loss import transducer_loss
 from ._torch import log_probabilities, untraced
 
+_SCHEMA_METHODS = ("get_unit_schema", "get_temporal_schema")
 _SHARED_METHODS = ("get_weighted_graphs", "get_graphs_batched", "get_logits_indices")
 
 
@@ -65,10 +66,11 @@ class GraphTransducerLossBase(torch.nn.Module, abc.ABC):
         vocab_size: int,
     ) -> Graph:
         """Each utterance's lattice, with only its own scores."""
-        if self.use_grid_implementation and not self._overrides("get_grid"):
+        grid = self._uses_grid()
+        if grid and not self._overrides("get_grid"):
             batch = targets, source_lengths, target_lengths
             return _as_k2(_schemas.lattices(*batch, vocab_size, **self._topology()), targets.device)
-        build = self.get_grid if self.use_grid_implementation else self.get_composed_lattice
+        build = self.get_grid if grid else self.get_composed_lattice
         utterances = _utterances(source_lengths, targets, target_lengths)
         return Graph.stack([build(units, frames, vocab_size) for units, frames in utterances])
 
@@ -110,7 +112,7 @@ class GraphTransducerLossBase(torch.nn.Module, abc.ABC):
         """Returns [B] losses and, with `return_graph`, the weighted lattices behind them."""
         batch = acts, labels, act_lens, label_lens
         double = self.double_scores or acts.dtype == torch.float64
-        grid = self.use_grid_implementation
+        grid = self._uses_grid()
         lattice = "get_grid" if grid else "get_composed_lattice"
         if self.return_graph or self._overrides(lattice, *_SHARED_METHODS):
             graphs = untraced(self.get_weighted_graphs)(*batch, True)
@@ -118,11 +120,16 @@ class GraphTransducerLossBase(torch.nn.Module, abc.ABC):
             return (losses, graphs) if self.return_graph else losses
         options = self._topology()
         if not grid:
-            if self._overrides("get_unit_schema", "get_temporal_schema"):
+            if self._overrides(*_SCHEMA_METHODS):
                 options = {"blank": options["blank"], **untraced(self._own_schemas)(*batch)}
             options.update(build="compose", connect=self.connect_composed)
         losses = transducer_loss(*batch, double_scores=double, **options)
         return losses.double() if double else losses
+
+    def _uses_grid(self) -> bool:
+        """A subclass that changes the schemas alone would not get its own loss from the grid."""
+        composes = self._overrides(*_SCHEMA_METHODS, "get_composed_lattice")
+        return self.use_grid_implementation and (self._overrides("get_grid") or not composes)
 
     def _overrides(self, *names: str) -> bool:
         """Whether any of these methods comes from outside this module."""

@@ -48,6 +48,10 @@ def simple_loss(
     return evaluate(request, reduction, return_occupancies, return_gradients)
 
 
+def _check_outputs(options: str, am: int, joint: int) -> None:
+    _core.check_pruned_outputs(loss_for(options), am, joint)
+
+
 def pruned_loss(
     am: Array,
     lm: Array,
@@ -83,6 +87,9 @@ def pruned_loss(
         am, lm, *transcripts, lm_only_scale=lm_only_scale, am_only_scale=am_only_scale
     )._replace(options=SIMPLE + joint.options)
     simple, occupancies = evaluate(additive, reduction, True, False)
+    joint.framework.untraced(_check_outputs)(
+        joint.options, joint.framework.as_array(am).shape[-1], len(weight)
+    )
     band = fill_band(
         _core.pruned_band,
         *(transcripts[1:], occupancies.shape[1], occupancies, loss_for(joint.options), s_range),

@@ -26,6 +26,10 @@ def from_logits(
     max_frames: int | None = None,
     **rest: Any,
 ) -> Request:
+    if isinstance(logits, tuple) and len(logits) > 0 and hasattr(logits[0], "shape"):
+        raise InvalidArgument(
+            "logits is a tuple; a joint goes to joint_loss, or in a treadle.Joint"
+        )
     framework = framework_of(logits)
     inputs = LogitsInputs(
         framework.as_array(logits), banded or False, 0 if max_frames is None else max_frames
@@ -90,6 +94,8 @@ def _complete(
     as_array = framework.as_array
     own = unit_schemas is not None or temporal_schemas is not None
     pack = framework.untraced(_pack) if own else _pack
+    if band is not None and not isinstance(band, tuple):
+        raise InvalidArgument("band is no treadle.Band; k2's ranges give Band(ranges[:, :, 0], R)")
     begin, width, end = band if band is not None else (None, 0, None)
     labels = Labels(
         as_array(targets),

@@ -53,6 +53,8 @@ class SpeechModel:
         """Seconds between the encoder's frames."""
         self.tokens = core.tokens
         """Each label's name. Empty without a tokenizer."""
+        self.options: dict[str, Any] = core.options
+        """The blank, the topology and its options, as keyword arguments that go with `joint`."""
 
     def transcribe(self, audio: Sequence[Audio], *, beam: int = 0) -> list[Transcription]:
         """What is said in each recording. A `beam` of 0 is greedy search."""
@@ -114,7 +116,8 @@ def load_model(
         name = _download(name, revision)
     else:
         raise _core.InvalidArgument(f"{name} is neither a folder nor a hub name (OWNER/MODEL)")
-    return SpeechModel(_core.Speech(os.fspath(name), device, dtype))
+    dtype = None if dtype is None else str(dtype).removeprefix("torch.")
+    return SpeechModel(_core.Speech(os.fspath(name), str(device), dtype))
 
 
 def _download(name: str, revision: str | None) -> str:

@@ -91,11 +91,11 @@ def rnnt_loss_smoothed(
 
 
 def get_rnnt_prune_ranges(
-    px_grad: torch.Tensor, py_grad: torch.Tensor, boundary: torch.Tensor, s_range: int
+    px_grad: torch.Tensor, py_grad: torch.Tensor, boundary: torch.Tensor | None, s_range: int
 ) -> torch.Tensor:
     """The positions that each frame keeps, [B, T, R]. R is `s_range`, if that can hold a path."""
     frames = py_grad.shape[2]
-    lengths = _lengths(boundary, boundary.new_empty(px_grad.shape[:2]), frames)
+    lengths = _lengths(boundary, px_grad.new_empty(px_grad.shape[:2], dtype=torch.int64), frames)
     blanks, labels = py_grad.detach().transpose(1, 2), px_grad.detach().transpose(1, 2)
     one_label_per_frame = px_grad.shape[2] == frames
     band = fill_band(_core.k2_band, lengths, frames, blanks, labels, s_range, one_label_per_frame)
@@ -151,9 +151,11 @@ def _lengths(
     boundary: torch.Tensor | None, symbols: torch.Tensor, frames: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Each utterance's T and U."""
+    symbols = torch.as_tensor(symbols)
     batch, labels = symbols.shape
     if boundary is None:
         return symbols.new_full((batch,), frames), symbols.new_full((batch,), labels)
+    boundary = torch.as_tensor(boundary)
     if boundary.shape != (batch, 4):
         raise InvalidArgument(f"boundary is {list(boundary.shape)}; expected [{batch}, 4]")
     offset = boundary[:, :2].any(dim=1)

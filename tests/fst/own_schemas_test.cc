@@ -95,7 +95,7 @@ TEST_P(ExplicitLattices, ABuiltInsOwnSchemaKeepsToABandAsItDoes) {
     const std::array topologies = {"topology=star", "topology=w",
                                    "topology=bypass skip_token_mode=constant"};
     const Loss loss(Options(std::string("blank=0 ") + topologies[seed % 3]));
-    Batch batch = RandomBatch(random, loss.options(), {});
+    Batch batch = RandomBatch(random, loss.options(), {.full = true});
     AddRandomBand(random, batch);
     std::vector<Graph> schemas;
     for (const auto& utterance : batch.utterances) {
@@ -108,6 +108,8 @@ TEST_P(ExplicitLattices, ABuiltInsOwnSchemaKeepsToABandAsItDoes) {
     transcripts.unit_schemas = schemas;
     EXPECT_TRUE(
         Near(Get(loss.Evaluate(backend(), Logits{logits}, transcripts).losses), expected, 1e-9));
+    EXPECT_REFUSED(Loss(Options("blank=0")).Evaluate(backend(), Logits{logits}, transcripts),
+                   InvalidArgument, "temporal schema lacks");
   });
 }
 

@@ -262,7 +262,7 @@ class Tunes : public ::testing::Test {
 };
 
 TEST_F(Tunes, EachKindOfTopologyLearnsToTranscribe) {
-  for (const char* topology : {"rnnt", "ctc", "tdt --durations 0,1,2,4"}) {
+  for (const char* topology : {"rnnt", "ctc", "tdt --durations 0,1,2,4", "bypass"}) {
     const Finished trained =
         Train(fmt::format("-o run --overwrite --steps 300 --topology {}", topology));
     ASSERT_EQ(trained.status, 0) << trained.err;
@@ -417,6 +417,18 @@ TEST_F(Stored, WordsAreAlignedToTheirSounds) {
   EXPECT_PRED2(Contains, Lines(wrong.out).at(4), "skipped") << wrong.out;
   EXPECT_EQ(Run("align", "--manifest test.jsonl --topology ctc").status, 2);
   EXPECT_EQ(Run("align", "--manifest test.jsonl -o test.jsonl").status, 2);
+}
+
+TEST_F(Stored, FlagsThatWouldMisleadAreRefused) {
+  for (const auto& [command, flag, cause] : {std::tuple{"loss", "--hat", "outputs mean"},
+                                             {"align", "--log-probs", "outputs mean"},
+                                             {"loss", "--dtype fp16", "float32 or bfloat16"},
+                                             {"align", "-o a.json", ".json file"},
+                                             {"transcribe", "-o a.jsonl", ".jsonl file"}}) {
+    const Finished refused = Run(command, fmt::format("--manifest train.jsonl {}", flag));
+    EXPECT_EQ(refused.status, 2) << flag;
+    EXPECT_PRED2(Contains, refused.err, cause);
+  }
 }
 
 TEST_F(Stored, BadRowsAreNamedAndTheRestGoOnInOrder) {

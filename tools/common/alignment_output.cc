@@ -14,7 +14,9 @@ AlignmentFormat ReadAlignmentFormat(const Arguments& arguments) {
   const std::string name = ReadFormatName(arguments);
   const bool chosen = arguments.Has("format") || name == "jsonl" || name == "ctm" ||
                       name == "textgrid" || name == "srt";
-  return chosen ? ParseAlignmentFormat(name) : AlignmentFormat::kTsv;
+  if (chosen) return ParseAlignmentFormat(name);
+  RequirePlainOutput(arguments);
+  return AlignmentFormat::kTsv;
 }
 
 std::optional<AlignmentFolder> AlignmentFolder::Open(const Arguments& arguments,

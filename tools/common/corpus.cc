@@ -8,6 +8,7 @@
 #include "tools/common/batch.h"
 #include "tools/common/loss_flags.h"
 #include "tools/common/naming_flags.h"
+#include "treadle/api/open.h"
 #include "treadle/base/reading.h"
 #include "treadle/base/text.h"
 #include "treadle/io/input_file.h"
@@ -66,8 +67,7 @@ std::vector<ManifestRow> ReadRows(const Arguments& arguments) {
 
 ModelOptions ReadModelOptions(const Arguments& arguments) {
   if (!arguments.Has("dtype")) return {};
-  const bool half = arguments.Choice("dtype", {"float32", "bfloat16"}) == "bfloat16";
-  return {half ? DType::kBFloat16 : DType::kFloat32};
+  return {FindFloatType(arguments.Text("dtype"))};
 }
 
 // Another topology brings its own options. What says where the model's outputs are stays.

@@ -23,8 +23,10 @@ std::string ReadFormat(const Arguments& arguments) {
   const std::initializer_list<std::string_view> formats = {"text", "k2",  "fst", "fst-text", "far",
                                                            "dot",  "svg", "png", "pdf"};
   if (arguments.Has("format")) return arguments.Choice("format", formats);
-  const std::string extension = ReadFormatName(arguments);
-  return std::count(formats.begin(), formats.end(), extension) > 0 ? extension : "text";
+  std::string extension = ReadFormatName(arguments);
+  if (std::ranges::count(formats, extension) > 0) return extension;
+  RequirePlainOutput(arguments);
+  return "text";
 }
 
 // The two schemas get the same table for their units, or OpenFst would not compose them.

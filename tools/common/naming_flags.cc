@@ -1,10 +1,12 @@
 #include "tools/common/naming_flags.h"
 
+#include <algorithm>
 #include <cctype>
 #include <filesystem>
 
 #include "tools/common/batch.h"
 #include "treadle/base/check.h"
+#include "treadle/base/text.h"
 #include "treadle/io/input_file.h"
 
 namespace treadle::tools {
@@ -40,6 +42,15 @@ std::string ReadFormatName(const Arguments& arguments) {
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
   return arguments.Text("format", extension.erase(0, 1));
+}
+
+void RequirePlainOutput(const Arguments& arguments) {
+  const std::string name = ReadFormatName(arguments);
+  const auto others = Split(
+      "csv ctm gif html jpeg jpg json jsonl npy npz pdf png safetensors srt svg textgrid vtt xml",
+      " ");
+  Require<OptionError>(std::ranges::count(others, name) == 0,
+                       "this command cannot write a .{} file; see its --help", name);
 }
 
 }  // namespace treadle::tools

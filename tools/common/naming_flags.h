@@ -20,4 +20,8 @@ std::string ReadOutputPath(const Arguments& arguments);
 /// --format, or else the extension of --output in lower case. It may be empty.
 std::string ReadFormatName(const Arguments& arguments);
 
+/// For a command that is about to write its plain text. Throws OptionError if the extension of
+/// --output promises another format.
+void RequirePlainOutput(const Arguments& arguments);
+
 }  // namespace treadle::tools

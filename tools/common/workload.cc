@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "treadle/api/open.h"
 #include "treadle/base/reading.h"
 #include "treadle/base/text.h"
 #include "treadle/io/input_file.h"
@@ -101,11 +102,7 @@ std::vector<Lengths> ReadLengths(const Arguments& arguments, const Workload& wor
 }
 
 DType ReadDType(const Arguments& arguments, DType fallback) {
-  if (!arguments.Has("dtype")) return fallback;
-  const std::string name = arguments.Choice("dtype", {"fp32", "fp64", "fp16", "bf16"});
-  if (name == "bf16") return DType::kBFloat16;
-  if (name == "fp16") return DType::kFloat16;
-  return name == "fp64" ? DType::kFloat64 : DType::kFloat32;
+  return arguments.Has("dtype") ? FindFloatType(arguments.Text("dtype")) : fallback;
 }
 
 }  // namespace

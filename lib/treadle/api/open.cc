@@ -73,4 +73,13 @@ Device FindDevice(std::string_view name) {
   return {DeviceType::kCuda, *index};
 }
 
+DType FindFloatType(std::string_view name) {
+  using enum DType;
+  for (const auto& [dtype, brief] :
+       {std::pair{kFloat32, "fp32"}, {kFloat64, "fp64"}, {kFloat16, "fp16"}, {kBFloat16, "bf16"}}) {
+    if (name == brief || name == NameOf(dtype)) return dtype;
+  }
+  Fail<OptionError>("dtype is '{}'; expected one of fp32|fp64|fp16|bf16", name);
+}
+
 }  // namespace treadle

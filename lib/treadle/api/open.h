@@ -27,4 +27,7 @@ struct CudaStatus {
 
 TREADLE_API CudaStatus ProbeCuda();
 
+/// A floating-point dtype, spelt as "bfloat16" or as "bf16". Throws OptionError.
+TREADLE_API DType FindFloatType(std::string_view name);
+
 }  // namespace treadle

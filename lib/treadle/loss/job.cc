@@ -49,6 +49,11 @@ void Job::SetCells(const Extents& extents) {
   cells.frame_rows = loss_.topology().frame_rows;
   cells.real = dtype_ == DType::kFloat64 || loss_.options().double_scores ? DType::kFloat64
                                                                           : DType::kFloat32;
+  const Shape& lengths = transcripts_.logit_lengths.shape;
+  Require(
+      lengths.rank() != 1 || lengths[0] == cells.batch,
+      "logit_lengths has {} entries, but the model's output has {} utterances on its first axis",
+      lengths[0], cells.batch);
   CheckIndices("logit_lengths", transcripts_.logit_lengths, {cells.batch});
   if (transcripts_.unit_schemas.empty() && transcripts_.temporal_schemas.empty()) {
     const TensorView& targets = transcripts_.targets;

@@ -49,6 +49,11 @@ PrunedLoss::PrunedLoss(LossOptions options, int s_range)
       "label in at most one frame, or the band may hold no path; with tdt, add the duration 1");
 }
 
+void PrunedLoss::CheckOutputs(int64_t am, int64_t joint) const {
+  const int64_t tokens = joint - pruned_.topology().durations;
+  Require(am == tokens, "am and lm have {} outputs, but the joint has {} tokens", am, tokens);
+}
+
 OwnedBand PrunedLoss::FindBand(Backend& backend, const TensorView& occupancies,
                                const Transcripts& transcripts) const {
   const Shape& shape = occupancies.shape;
@@ -62,6 +67,7 @@ PrunedResult PrunedLoss::Evaluate(Backend& backend, const Additive& additive, co
                                   const Transcripts& transcripts, const Wanted& wanted) const {
   Require(!transcripts.band.begin.defined() && transcripts.unit_schemas.empty(),
           "the pruned step chooses its own band, and takes no schemas");
+  CheckOutputs(CountOutputs(additive), CountOutputs(joint));
   PrunedResult result;
   result.simple = simple_.Evaluate(backend, additive, transcripts,
                                    {.gradients = wanted.gradients, .occupancies = true});

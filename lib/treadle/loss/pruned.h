@@ -24,6 +24,9 @@ class TREADLE_API PrunedLoss {
   const Loss& simple() const { return simple_; }
   const Loss& pruned() const { return pruned_; }
 
+  /// Throws unless `am` has as many outputs as the joint has tokens.
+  void CheckOutputs(int64_t am, int64_t joint) const;
+
   /// The band for the `occupancies` of simple().
   OwnedBand FindBand(Backend& backend, const TensorView& occupancies,
                      const Transcripts& transcripts) const;

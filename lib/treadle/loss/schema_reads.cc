@@ -22,10 +22,11 @@ void CheckTopology(const Topology& topology) {
                          "an arc of your own schemas reads one token at most, so they cannot be "
                          "used with the topology's step '{}'",
                          step.name);
-    Require<OptionError>(step.weight == 0,
-                         "with your own schemas, step '{}' cannot have the weight {}; put it on "
-                         "the schema's arcs",
-                         step.name, step.weight);
+    Require<OptionError>(
+        step.weight == 0,
+        "with your own schemas, step '{}' cannot have the weight {}; leave that option out, "
+        "and keep the weight on the schema's arcs",
+        step.name, step.weight);
   }
 }
 

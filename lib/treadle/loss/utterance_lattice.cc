@@ -5,6 +5,7 @@
 #include "treadle/base/check.h"
 #include "treadle/base/parallel.h"
 #include "treadle/schema/schemas.h"
+#include "treadle/schema/symbols.h"
 
 namespace treadle {
 namespace {
@@ -17,6 +18,18 @@ void CheckFrames(const Graph& temporal, const Topology& topology, const Vocabula
     }
     Fail("temporal schema {}: the arc {} -> {} reads frame {}, but the frames are 0 to {}", b,
          arc.source, arc.destination, arc.frame, frames - 1);
+  }
+}
+
+// An arc that nothing can match would be dropped without a word.
+void CheckUnits(const Graph& unit, const Topology& topology, const Vocabulary& vocabulary, int b) {
+  const int32_t symbols = Symbols(topology, vocabulary).size();
+  for (const Arc& arc : unit.arcs) {
+    if (arc.unit < symbols) continue;
+    Fail(
+        "unit schema {}: the arc {} -> {} has the unit {}, which the topology's temporal schema "
+        "lacks; give the topology that it was made for, or a temporal schema",
+        b, arc.source, arc.destination, arc.unit);
   }
 }
 
@@ -54,6 +67,7 @@ Graph BuildLattice(const Loss& loss, const Vocabulary& vocabulary, const Transcr
   if (!own_unit) CheckGridSize(topology, vocabulary, labels, frames);
   const Graph made_unit = own_unit ? Graph{} : UnitSchema(topology, vocabulary, labels);
   const Graph& unit = own_unit ? transcripts.unit_schemas[b] : made_unit;
+  if (own_unit && !own_temporal) CheckUnits(unit, topology, vocabulary, b);
   const Graph made_temporal =
       own_temporal ? Graph{} : TemporalSchema(topology, vocabulary, frames, unit);
   const Graph& temporal = own_temporal ? transcripts.temporal_schemas[b] : made_temporal;

@@ -113,7 +113,8 @@ RunFolder::RunFolder(std::string path, std::string config, std::string pieces,
   Lock();
   const OutputFile writable(Path(kConfig));
   if (options.overwrite) return;
-  constexpr std::string_view kAdvice = "Choose another folder, or ask to overwrite this one";
+  constexpr std::string_view kAdvice =
+      "Choose another folder, or overwrite this one with --overwrite";
   if (fs::exists(Path(kConfig))) {
     const auto difference = DescribeDifference(ReadFile(Path(kConfig)), config_, options.resume);
     if (difference) Fail("{} holds another run: {}. {}", path_, *difference, kAdvice);

@@ -85,6 +85,10 @@ void WriteLoss(const LossOptions& loss, Json& meaning, Json& training) {
   put(training, "skip_share", loss.skip_share);
 }
 
+std::string OptionText(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
 void CheckVersion(const Json& json) {
   if (json.value("format", "") != kFormat) {
     Fail("it is not a kind of model that treadle reads{}",
@@ -103,7 +107,7 @@ ModelConfig ConfigOf(const Json& json) {
   ForEachNetworkSetting(config.network, Reader(json.at("network")));
   Reader(json.at("network"))({"outputs", 1, 1 << 24}, config.outputs);
   for (const auto& [name, value] : json.at("loss").items()) {
-    SetOption(config.loss, name, value.is_string() ? value.get<std::string>() : value.dump());
+    SetOption(config.loss, name, OptionText(value));
   }
   const auto kind = json.at("tokenizer").at("kind").get<std::string>();
   const auto* const found = std::ranges::find(kTokenizers, kind);
@@ -136,6 +140,15 @@ std::string FormatConfig(const ModelConfig& config, const TrainOptions& training
   return json.dump(2) + "\n";
 }
 
+std::map<std::string, std::string> ModelSettings(const LossOptions& loss) {
+  Json meaning;
+  Json training;
+  WriteLoss(loss, meaning, training);
+  std::map<std::string, std::string> settings;
+  for (const auto& [name, value] : meaning.items()) settings[name] = OptionText(value);
+  return settings;
+}
+
 ModelConfig ParseConfig(std::string_view text, const std::string& source) {
   return ReadJson(text, source, ConfigOf);
 }
@@ -160,7 +173,7 @@ std::optional<std::string> DescribeDifference(std::string_view stored, std::stri
     if (before[key] == now[key] || (length && any_length)) continue;
     const auto show = [](const Json& value) { return value.is_null() ? "unset" : value.dump(); };
     return fmt::format("it has {} {}, not {}{}", key.substr(key.rfind('/') + 1), show(before[key]),
-                       show(now[key]), length ? " (`resume` allows that)" : "");
+                       show(now[key]), length ? " (--resume allows that)" : "");
   }
   return std::nullopt;
 }

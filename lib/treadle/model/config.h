@@ -1,6 +1,7 @@
 // A checkpoint's config.json. docs/speech.md has the format, which later releases must still read.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +25,9 @@ struct ModelConfig {
 /// `data` is a fingerprint of what the run learns from.
 std::string FormatConfig(const ModelConfig& config, const TrainOptions& training,
                          const std::string& data);
+
+/// Those of a loss's options that say what a model's outputs mean, as SetOption() takes them.
+TREADLE_API std::map<std::string, std::string> ModelSettings(const LossOptions& loss);
 
 /// Throws InvalidArgument, naming `source`.
 TREADLE_API ModelConfig ParseConfig(std::string_view text, const std::string& source);

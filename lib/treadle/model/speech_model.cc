@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "treadle/base/check.h"
 #include "treadle/model/checkpoint.h"
@@ -72,10 +73,24 @@ void SpeechModel::SetLoss(const LossOptions& options) {
   Require<OptionError>(after.big_blanks == before.big_blanks,
                        "the topology reads {} big blanks, but the model has {}", after.big_blanks,
                        before.big_blanks);
+  Require<OptionError>(options.hat == loss.hat && options.log_probs == loss.log_probs,
+                       "hat and log_probs would change what the model's outputs mean");
+  for (const auto list : {&LossOptions::durations, &LossOptions::big_blank_durations}) {
+    if (!(options.*list) || !(loss.*list) || options.*list == loss.*list) continue;
+    Fail<OptionError>("the durations are {}, but the model's are {}",
+                      fmt::join(*(options.*list), ","), fmt::join(*(loss.*list), ","));
+  }
   loss = options;
 }
 
 SpeechModel LoadModel(Backend& backend, const std::string& folder, const ModelOptions& options) {
+  Require<OptionError>(
+      !options.dtype || options.dtype == DType::kFloat32 || options.dtype == DType::kBFloat16,
+      "a model's dtype is float32 or bfloat16");
+  Require(std::filesystem::is_directory(folder),
+          "{} is not a folder; fetch a model from the hub first, with `hf download NAME "
+          "--local-dir FOLDER`",
+          folder);
   if (auto parakeet = LoadParakeet(backend, folder, options)) return *std::move(parakeet);
   return LoadCheckpoint(backend, folder, options);
 }

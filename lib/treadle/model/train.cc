@@ -72,6 +72,10 @@ TrainStatus Train(Backend& backend, std::span<const ManifestRow> training,
                         .network = options.network,
                         .loss = options.loss,
                         .tokenizer = ChooseTokenizer(training, options)};
+  // If skipping a label costs nothing, the loss falls to 0 and the model learns no labels.
+  if (config.loss.topology == "bypass" || config.loss.topology == "target-robust") {
+    config.loss.skip_token_penalty = config.loss.skip_token_penalty.value_or(-5);
+  }
   std::string pieces_file;
   std::shared_ptr<const Tokenizer> pieces;
   if (config.tokenizer == TokenizerKind::kSentencePiece) {
