@@ -6,6 +6,7 @@ namespace treadle::cuda {
 namespace {
 
 constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarp;
 
 // Each kind of terms adds N columns of a row to a thread's sums.
 template <class T, int N>
@@ -46,7 +47,7 @@ struct NormalizedTerms {
 // Block (x, y) sums 32 N columns over span y of the rows, which its warps take in turn. A lone span
 // is added to `sums`; each of several fills a row of it.
 template <int N, class Real, class Terms>
-__global__ void __launch_bounds__(kWarps* kWarp)
+__global__ void __launch_bounds__(kThreads)
     ColumnSumKernel(const __grid_constant__ Terms terms, int64_t rows, int64_t columns,
                     int64_t span, Real* sums) {
   static_assert(N <= kWarps);
@@ -66,7 +67,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   Real* out = sums + blockIdx.y * columns + column + warp;
   Real sum = gridDim.y == 1 ? *out : 0;
 #pragma unroll
-  for (int other = 0; other < kWarps; ++other) sum += shares[other][warp][Lane()];
+  for (const auto& share : shares) sum += share[warp][Lane()];
   *out = sum;
 }
 
@@ -78,8 +79,8 @@ void AddSums(const Stream& stream, const Terms& terms, int64_t rows, int64_t col
   const unsigned spans = BlocksFor(rows, span);
   const auto partial = spans > 1 ? Buffer<Real>(stream.backend(), spans * columns) : Buffer<Real>();
   Launch(stream, ColumnSumKernel<N, Real, Terms>,
-         {{BlocksFor(columns, int64_t{kWarp} * N), spans}, kWarps * kWarp}, terms, rows, columns,
-         span, spans > 1 ? partial.get() : sums);
+         {{BlocksFor(columns, int64_t{kWarp} * N), spans}, kThreads}, terms, rows, columns, span,
+         spans > 1 ? partial.get() : sums);
   if (spans <= 1) return;
   AddSums<1>(stream, WeightedTerms<Real, 1>{partial.get(), columns, nullptr}, spans, columns, sums);
 }
