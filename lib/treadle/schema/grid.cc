@@ -56,7 +56,7 @@ class GridBuilder {
     int64_t arcs = std::ssize(order_);
     for (int u = 0; u <= labels_; ++u) {
       for (const int state : order_) {
-        for (const Move& move : unrolled_.Moves(u, state)) {
+        for (const PlacedStep& move : unrolled_.Moves(u, state)) {
           const Step& step = topology_.steps[move.step];
           arcs += CountArcs(step, WhenAt(step, u), frames_);
           CheckGraphSize("lattice", arcs, "arcs");

@@ -12,7 +12,7 @@ namespace {
 Graph TemporalSchemaOver(const Topology& topology, const Symbols& symbols, int frames,
                          int64_t count, const int32_t* wanted) {
   CheckGraphFrames("temporal schema", frames, 1);
-  std::vector<Move> moves;
+  std::vector<PlacedStep> moves;
   int64_t arcs = 1;
   for (int32_t index = 0; index < count; ++index) {
     const int32_t symbol = wanted != nullptr ? wanted[index] : index;

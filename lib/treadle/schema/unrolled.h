@@ -13,7 +13,7 @@
 namespace treadle {
 
 /// A step at one position, with its symbol there.
-struct Move {
+struct PlacedStep {
   int step;
   int32_t symbol;
 };
@@ -54,11 +54,11 @@ class Unrolled {
 
   int64_t Index(int u, int state) const { return u * states_ + state; }
   bool Reached(int u, int state) const { return reached_[Index(u, state)]; }
-  std::span<const Move> Moves(int u, int state) const { return moves_[Index(u, state)]; }
+  std::span<const PlacedStep> Moves(int u, int state) const { return moves_[Index(u, state)]; }
 
  private:
   int64_t states_;
-  std::vector<std::vector<Move>> moves_;
+  std::vector<std::vector<PlacedStep>> moves_;
   std::vector<bool> reached_;
 };
 
