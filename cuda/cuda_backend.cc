@@ -51,7 +51,7 @@ class PoolAllocator final : public Allocator {
     cudaMemPoolTrimTo(gpu_.pool, 0);
     cudaMemGetInfo(&free, &total);
     cudaGetLastError();
-    Fail<Error>(
+    Fail<OutOfMemory>(
         "out of memory: cannot allocate {} MiB on cuda:{} ({}), where {} of {} MiB are free",
         (bytes + (1 << 20) - 1) >> 20, gpu_.index, gpu_.name, free >> 20, total >> 20);
   }

@@ -1,6 +1,8 @@
 // The fused joint, against the oracle's unfused one.
 #include "tests/oracle/joint.h"
 
+#include <omp.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -352,6 +354,23 @@ TEST_P(JointTest, BadJointsAreNamed) {
   EXPECT_REFUSED(with(&Joint::bias, good.bias.Slice(0, 0, 4)), InvalidArgument, "bias", "[4]");
   EXPECT_REFUSED(with(&Joint::dropout, 1.0), OptionError, "dropout");
   EXPECT_REFUSED(ParseActivation("gelu"), OptionError, "gelu", "relu");
+}
+
+TEST(CpuJointTest, FewerThreadsThanWereAskedForDoAllTheWork) {
+  Random random(8);
+  const Case c = MakeCase(random, "blank=0", {2, 40, 10, 200, true}, 96);
+  const auto backend = OpenBackend();
+  const JointOutcome expected = Fused(*backend, c);
+  const int threads = omp_get_max_threads();
+  const int levels = omp_get_max_active_levels();
+  omp_set_num_threads(omp_get_num_procs() + 2);
+  for (const int dynamic : {1, 0}) {
+    omp_set_dynamic(dynamic);
+    omp_set_max_active_levels(dynamic);
+    ExpectNear(Fused(*backend, c), expected, 1e-5);
+  }
+  omp_set_max_active_levels(levels);
+  omp_set_num_threads(threads);
 }
 
 TEST(CpuJointTest, EverySimdTargetAgreesWithTheUnfusedJoint) {

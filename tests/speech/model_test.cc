@@ -377,6 +377,11 @@ TEST_F(Tunes, DamagePastAHeaderIsSkippedToo) {
   EXPECT_EQ(skipped.status, 0) << skipped.err;
   EXPECT_PRED2(Contains, skipped.err, "line 3 (nan)");
   EXPECT_EQ(skipped.err.find("line 3"), skipped.err.rfind("line 3"));
+
+  folder_.Write("bad.jsonl", R"({"audio_filepath": "nan.wav", "text": "a"})");
+  const Finished unjudged = Train("-o other --steps 2 --skip-bad-rows --validation bad.jsonl");
+  EXPECT_EQ(unjudged.status, 1);
+  EXPECT_PRED2(Contains, unjudged.err, "none of the validation rows");
 }
 
 // The stored checkpoint has the format's version 1. Never write it again: it must go on opening.

@@ -22,18 +22,13 @@ treadle_status Report(treadle_status status, const char* message) {
   return status;
 }
 
-class ScratchRefused : public Error {
- public:
-  using Error::Error;
-};
-
 class CallerAllocator final : public Allocator {
  public:
   explicit CallerAllocator(const treadle_context& context) : context_(context) {}
 
   void* Allocate(size_t bytes) override {
     void* block = context_.allocate(context_.pool, bytes);
-    Require<ScratchRefused>(block != nullptr, "the allocator refused {} bytes of scratch", bytes);
+    Require<OutOfMemory>(block != nullptr, "the allocator refused {} bytes of scratch", bytes);
     if (reinterpret_cast<uintptr_t>(block) % 64 != 0) {
       Free(block, bytes);
       Fail("the allocator gave a block that is not aligned to 64 bytes");
@@ -129,7 +124,7 @@ treadle_status ReportException() noexcept {
     return Report(TREADLE_INVALID_OPTION, error.what());
   } catch (const InvalidArgument& error) {
     return Report(TREADLE_INVALID_ARGUMENT, error.what());
-  } catch (const ScratchRefused& error) {
+  } catch (const OutOfMemory& error) {
     return Report(TREADLE_OUT_OF_MEMORY, error.what());
   } catch (const std::bad_alloc&) {
     return Report(TREADLE_OUT_OF_MEMORY, "out of memory");

@@ -3,6 +3,7 @@
 
 #include "treadle/api/c_call.h"
 #include "treadle/loss/pruned.h"
+#include "treadle/schema/graph_order.h"
 
 namespace treadle::c {
 namespace {
@@ -14,9 +15,7 @@ treadle_tensor Unallocated(const Shape& shape, DType dtype) {
 }
 
 treadle_tensor PerArc(std::span<const Graph> schemas) {
-  int64_t arcs = 0;
-  for (const Graph& schema : schemas) arcs += std::ssize(schema.arcs);
-  return schemas.empty() ? treadle_tensor{} : Unallocated({arcs}, DType::kFloat64);
+  return schemas.empty() ? treadle_tensor{} : Unallocated({CountArcs(schemas)}, DType::kFloat64);
 }
 
 // `choose` takes the lengths and the padded T.
@@ -27,6 +26,7 @@ void FillBand(const Context& context, treadle_batch& batch, const Choose& choose
   const Transcripts lengths{{},
                             context.View("logit_lengths", batch.logit_lengths),
                             context.View("target_lengths", batch.target_lengths)};
+  Require(begin.rank() == 2, "band_begin and band_end must be int32 [B, T] on the device");
   const OwnedBand band = choose(lengths, begin.shape[1]);
   for (const TensorView& out : {begin, end}) {
     Require(out.shape == band.begin.shape && out.dtype == DType::kInt32 &&

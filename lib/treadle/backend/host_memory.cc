@@ -16,7 +16,7 @@ class AlignedAllocator final : public Allocator {
   void* Allocate(size_t bytes) override {
     void* block = nullptr;
     if (posix_memalign(&block, 64, bytes) != 0) {
-      Fail<Error>("out of memory: cannot allocate {} bytes on the host", bytes);
+      Fail<OutOfMemory>("out of memory: cannot allocate {} bytes on the host", bytes);
     }
     AdviseHugePages(block, bytes);
     return block;

@@ -12,6 +12,12 @@ class TREADLE_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// An allocator, the heap's or a device's, refused a block.
+class TREADLE_API OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A tensor, graph or file that cannot be used. The message names it and what was expected.
 class TREADLE_API InvalidArgument : public Error {
  public:

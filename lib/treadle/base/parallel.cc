@@ -7,7 +7,10 @@
 
 namespace treadle {
 
-int HostThreads() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
+int HostThreads() {
+  if (omp_in_parallel() != 0 || omp_get_max_active_levels() == 0) return 1;
+  return std::min(omp_get_max_threads(), omp_get_thread_limit());
+}
 
 void ParallelFor(int64_t count, const std::function<void(int64_t, int)>& body) {
   if (count <= 1 || HostThreads() == 1) {

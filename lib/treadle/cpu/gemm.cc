@@ -1,5 +1,7 @@
 #include "treadle/cpu/gemm.h"
 
+#include <omp.h>
+
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
@@ -13,6 +15,27 @@
 
 namespace treadle {
 namespace {
+
+// oneDNN splits a product for as many threads as it asks for, and leaves out the parts of those
+// that it does not get. While this lives, it asks for no more than OMP_THREAD_LIMIT and the like
+// allow.
+class WholeTeam {
+ public:
+  WholeTeam() {
+    omp_set_dynamic(0);
+    omp_set_num_threads(HostThreads());
+  }
+  WholeTeam(const WholeTeam&) = delete;
+  WholeTeam& operator=(const WholeTeam&) = delete;
+  ~WholeTeam() {
+    omp_set_dynamic(dynamic_);
+    omp_set_num_threads(threads_);
+  }
+
+ private:
+  int dynamic_ = omp_get_dynamic();
+  int threads_ = omp_get_max_threads();
+};
 
 // A matrix as BLAS takes it. The stride of an axis of extent 1 may be anything, so it is not used.
 struct BlasMatrix {
@@ -140,6 +163,7 @@ void CpuGemm(const TensorView& a, const TensorView& b, const TensorView& c,
          NameOf(b.dtype), ToString(b.shape), ToString(c.shape));
   }
   if (c.elements() == 0) return;
+  const WholeTeam team;
   if (a.dtype == DType::kFloat64) {
     StartRows<double>(c, options);
     AddDoubleProduct(a, b, c);

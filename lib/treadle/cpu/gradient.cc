@@ -189,22 +189,6 @@ float FindCutoff(const Cells cells, int b, double share) {
   return CutoffFor(counts.data(), share);
 }
 
-// The rows of a frame that a task needs in any of its frames.
-template <class Real>
-Span KeptRows(const GradientArgs& args, const RowTask& task) {
-  Span kept{INT32_MAX, 0};
-  for (int64_t item = task.begin; item < task.end;) {
-    const RowRun run = NextRun(args.cells, args.logits, task, item);
-    for (int row = run.live.begin; row < run.live.end; ++row) {
-      if (!kept.contains(row) &&
-          Keeps(RowMass<Real>(args.cells, run.CellOf(row)), args.cutoffs[run.b])) {
-        kept = {std::min(kept.begin, row), std::max(kept.end, row + 1)};
-      }
-    }
-  }
-  return kept;
-}
-
 // The caller's buffer is usually fresh, and its page faults cost more than all the arithmetic.
 void AskForHugePages(const Cells& cells, const Rows& gradient, int outputs) {
   if (gradient.layout == RowLayout::kListed) return;
@@ -234,10 +218,11 @@ void CpuLoss::Gradient(const GradientArgs& args) {
   std::vector<TaskRows> logits(HostThreads(), {args.cells, args.logits, outputs});
   std::vector<TaskRows> gradient(HostThreads(), {args.cells, args.gradient, outputs});
   ParallelFor(std::ssize(tasks), [&](int64_t task, int thread) {
-    if (logits[thread].copied()) {
-      const auto kept = args.cells.real == DType::kFloat64 ? KeptRows<double> : KeptRows<float>;
-      logits[thread].Fetch(tasks[task], kept(args, tasks[task]));
-    }
+    logits[thread].Fetch(tasks[task], [&](Cell cell) {
+      return VisitReal(args.cells.real, [&]<class Real>(Real) {
+        return Selected<Real>(args.cells, args.cutoffs, cell);
+      });
+    });
     gradient[thread].Open(tasks[task]);
     HWY_DYNAMIC_DISPATCH(GradientTask)(args, tasks[task], logits[thread], gradient[thread]);
     gradient[thread].PutBack();

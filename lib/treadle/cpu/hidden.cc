@@ -15,15 +15,6 @@ namespace {
 // Rows are worked through in pieces of this many units, which stay in the first-level cache.
 constexpr int kPiece = 1024;
 
-// Calls `body(d, unit)` for vectors that cover `count` units: whole ones, and then single lanes.
-template <class Real, class Body>
-HWY_INLINE void ForEachVector(int count, const Body& body) {
-  const hn::ScalableTag<Real> d;
-  int unit = 0;
-  for (; unit + LanesOf(d) <= count; unit += LanesOf(d)) body(d, unit);
-  for (; unit < count; ++unit) body(hn::CappedTag<Real, 1>(), unit);
-}
-
 // A piece of one cell's hidden row.
 template <class Real, class T>
 struct Piece {
@@ -95,7 +86,7 @@ HWY_FLATTEN void HiddenRows(const HiddenInputs& shared, const TensorView& hidden
       const Span units{first, std::min(inputs.size, first + kPiece)};
       const Piece<Real, T> piece(inputs, cell, units, factors);
       T* out = hidden.as<T>() + row * hidden.strides[0] + first;
-      ForEachVector<Real>(units.size(), [&](auto d, int unit) HWY_ATTR {
+      ForEachVector<Real>(0, units.size(), [&](auto d, int unit) HWY_ATTR {
         StoreFloats(piece.Dropped(d, unit, piece.Activated(d, unit)), d, out, DTypeOf<T>(), unit);
       });
     }
@@ -116,7 +107,7 @@ HWY_FLATTEN void GradientUnits(const HiddenInputs& shared, const TensorView& gra
     const Real* in = gradient.as<Real>() + row * pitch + units.begin;
     Real* encoder = static_cast<Real*>(encoder_sums) + inputs.EncoderAt(cell) + units.begin;
     Real* predictor = static_cast<Real*>(predictor_sums) + inputs.PredictorAt(cell) + units.begin;
-    ForEachVector<Real>(units.size(), [&](auto d, int unit) HWY_ATTR {
+    ForEachVector<Real>(0, units.size(), [&](auto d, int unit) HWY_ATTR {
       __builtin_prefetch(in + 8 * pitch + unit);
       const auto value =
           piece.Dropped(d, unit, hn::Mul(hn::LoadU(d, in + unit), piece.Slope(d, unit)));
@@ -155,8 +146,8 @@ namespace {
 template <class Body>
 void ShareEvenly(int count, int multiple, const Body& body) {
   const int size = CeilDiv(count, multiple * HostThreads()) * multiple;
-  ParallelFor(CeilDiv(count, size), [&](int64_t task, int /*thread*/) {
-    body(Span{0, size}.Shifted(static_cast<int>(task) * size) & Span{0, count});
+  ParallelRanges(count, size, [&](int64_t begin, int64_t end) {
+    body(Span{static_cast<int>(begin), static_cast<int>(end)});
   });
 }
 

@@ -1,7 +1,5 @@
 #include "treadle/cpu/level_update.h"
 
-#include <array>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "treadle/cpu/level_update.cc"
 #include <hwy/foreach_target.h>
@@ -22,8 +20,18 @@ template <class Real>
 constexpr int kParts = std::is_same_v<Real, float>&& HWY_TARGET != HWY_SCALAR ? 2 : 1;
 template <class Real>
 constexpr int kWidth = kParts<Real>* kLanes;
+
+// The constructors here and below are written out because implicit ones lack the instruction set,
+// which NEON's vectors need.
 template <class Real>
-using Strip = std::array<Values, kParts<Real>>;
+struct Strip {
+  HWY_INLINE Strip() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Values& operator[](int part) { return parts[part]; }
+  HWY_INLINE const Values& operator[](int part) const { return parts[part]; }
+
+  Values parts[kParts<Real>];
+};
+
 template <class Real>
 using Fine = hn::CappedTag<Real, kWidth<Real>>;
 template <class Real>
@@ -104,6 +112,10 @@ HWY_INLINE Strip<Real> Best(const Strip<Real>* terms, int count) {
 // A sum in the log semiring is `max` plus the logarithm of `sum`, or of 1 + `sum` for two terms.
 template <class Real>
 struct Unfinished {
+  HWY_INLINE Unfinished() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Unfinished(const Strip<Real>& largest, hn::Vec<Fine<Real>> total, int terms)
+      : max(largest), sum(total), count(terms) {}
+
   Strip<Real> max;
   hn::Vec<Fine<Real>> sum;
   int count;
@@ -141,7 +153,7 @@ HWY_INLINE Unfinished<Real> Start(bool tropical, std::span<const LevelArcs> all_
     return StartLogSum<Real>(terms, 2);
   }
   Strip<Real> terms[kMaxSteps];
-  terms[0].fill(Splat(Wide(), kLogZero));
+  for (Values& part : terms[0].parts) part = Splat(Wide(), kLogZero);
   int count = 0;
   for (const LevelArcs& arcs : all_arcs) {
     if (arcs.positions.end > u && arcs.positions.begin < u + kWidth<Real>)

@@ -13,20 +13,16 @@ namespace {
 
 // Calls `visit(d, column)` for vectors that cover the ranked columns, in order.
 template <class Visitor>
-HWY_INLINE void ForEachVector(const nn::RankOptions& options, const Visitor& visit) {
-  const hn::ScalableTag<float> d;
-  for (auto [at, end] :
-       {std::pair(0, options.gap_begin), std::pair(options.gap_end, options.end)}) {
-    for (; at + LanesOf(d) <= end; at += LanesOf(d)) visit(d, at);
-    for (; at < end; ++at) visit(hn::CappedTag<float, 1>(), at);
-  }
+HWY_INLINE void ForEachRanked(const nn::RankOptions& options, const Visitor& visit) {
+  ForEachVector<float>(0, options.gap_begin, visit);
+  ForEachVector<float>(options.gap_end, options.end, visit);
 }
 
 void FindLargest(const nn::RankOptions& options, const float* row, float* values, float* columns) {
   const int last = options.count - 1;
   std::fill_n(values, options.count, static_cast<float>(kLogZero));
   std::fill_n(columns, options.count, -1.0F);
-  ForEachVector(options, [&](auto d, int first) HWY_ATTR {
+  ForEachRanked(options, [&](auto d, int first) HWY_ATTR {
     if (hn::AllFalse(d, hn::Gt(hn::LoadU(d, row + first), hn::Set(d, values[last])))) return;
     for (int column = first; column < first + LanesOf(d); ++column) {
       if (!(row[column] > values[last])) continue;
@@ -46,7 +42,7 @@ float LogSum(const nn::RankOptions& options, const float* row, float largest) {
   const hn::ScalableTag<float> wide;
   auto sums = hn::Zero(wide);
   float rest = 0;
-  ForEachVector(options, [&](auto d, int first) HWY_ATTR {
+  ForEachRanked(options, [&](auto d, int first) HWY_ATTR {
     const auto terms = ExpOf(d, hn::Sub(hn::LoadU(d, row + first), hn::Set(d, shift)));
     if constexpr (std::is_same_v<decltype(d), hn::ScalableTag<float>>) {
       sums = hn::Add(sums, terms);

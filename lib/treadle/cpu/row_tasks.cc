@@ -41,7 +41,8 @@ RowRun NextRun(const Cells& cells, const Rows& rows, const RowTask& task, int64_
 std::vector<RowTask> RowTasks(const Cells& cells, const Rows& rows, int outputs) {
   const bool listed = rows.layout == RowLayout::kListed;
   const int64_t items = listed ? rows.count : int64_t{cells.batch} * cells.frames;
-  const int64_t rows_per_item = listed || cells.frame_rows ? 1 : cells.width;
+  const int64_t per_frame = rows.layout == RowLayout::kPacked ? cells.positions : rows.count;
+  const int64_t rows_per_item = listed || cells.frame_rows ? 1 : per_frame;
   const int64_t item_bytes = rows_per_item * std::max(outputs, kLeastRow) * SizeOf(rows.dtype);
   const int64_t least = CeilDiv<int64_t>(32 << 10, item_bytes);
   const int64_t most = CeilDiv<int64_t>(4 << 20, item_bytes);
@@ -67,13 +68,22 @@ void TaskRows::Open(const RowTask& task) {
   if (copy_.size() < bytes) copy_.resize(bytes);
 }
 
-void TaskRows::Fetch(const RowTask& task, Span needed) {
+void TaskRows::Fetch(const RowTask& task, const std::function<bool(Cell)>& needed) {
+  if (!copied_) return;
   Open(task);
-  if (copied_) Transfer(true, needed);
+  Span hull{INT32_MAX, 0};
+  for (int64_t item = task.begin; item < task.end && !flat();) {
+    const RowRun run = NextRun(cells_, rows_, task, item);
+    for (int row = run.live.begin; row < run.live.end; ++row) {
+      if (hull.contains(row) || !needed(run.CellOf(row))) continue;
+      hull = {std::min(hull.begin, row), std::max(hull.end, row + 1)};
+    }
+  }
+  Transfer(true, hull);
 }
 
 void TaskRows::PutBack() {
-  if (copied_) Transfer(false, {0, INT32_MAX});
+  if (copied_) Transfer(false, {0, flat() ? 0 : static_cast<int>(rows_.count)});
 }
 
 void TaskRows::Transfer(bool fetch, Span needed) {
@@ -89,11 +99,10 @@ void TaskRows::Transfer(bool fetch, Span needed) {
     const TensorView copy{Start({.row = row}), dtype(), {}, shape, {rows_.count * pitch, pitch, 1}};
     CopyOnHost(fetch ? copy : tensor, fetch ? tensor : copy);
   };
-  if (rows_.layout == RowLayout::kListed || rows_.layout == RowLayout::kPacked) {
+  if (flat()) {
     return transfer(first_row_, first_row_ * rows_.row_stride, 1,
                     RowsBefore(cells_, rows_, task_.end) - first_row_);
   }
-  needed = needed & Span{0, static_cast<int>(rows_.count)};
   for (int64_t item = task_.begin; item < task_.end && needed.size() > 0;) {
     const auto b = static_cast<int>(item / cells_.frames);
     const auto t = static_cast<int>(item % cells_.frames);

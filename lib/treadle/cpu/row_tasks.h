@@ -1,6 +1,7 @@
 // Sharing rows of logits among threads, and laying each thread's out for vectors.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "treadle/kernels/cells.h"
@@ -51,9 +52,10 @@ class TaskRows {
  public:
   TaskRows(const Cells& cells, const Rows& rows, int outputs);
 
-  /// Turns to a task that will write the rows, or to one that will read the `needed` of each frame.
+  /// Turns to a task that will write the rows, or to one that will read those of the `needed`
+  /// cells.
   void Open(const RowTask& task);
-  void Fetch(const RowTask& task, Span needed = {0, INT32_MAX});
+  void Fetch(const RowTask& task, const std::function<bool(Cell)>& needed);
   /// Ends a task that wrote the rows.
   void PutBack();
 
@@ -71,6 +73,11 @@ class TaskRows {
   }
 
  private:
+  // Whether the tensor is one list of rows, which is copied whole. Otherwise only the `needed` rows
+  // of each frame are.
+  bool flat() const {
+    return rows_.layout == RowLayout::kListed || rows_.layout == RowLayout::kPacked;
+  }
   void Transfer(bool fetch, Span needed);
 
   const Cells& cells_;

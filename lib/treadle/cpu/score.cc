@@ -235,7 +235,7 @@ void CpuLoss::Score(const Cells& cells, const RowRules& rules, const Rows& logit
   const std::vector<RowTask> tasks = RowTasks(cells, logits, rules.vocabulary.size);
   std::vector<TaskRows> rows(HostThreads(), {cells, logits, rules.vocabulary.size});
   ParallelFor(std::ssize(tasks), [&](int64_t task, int thread) {
-    rows[thread].Fetch(tasks[task]);
+    rows[thread].Fetch(tasks[task], [](Cell) { return true; });
     HWY_DYNAMIC_DISPATCH(ScoreTask)(cells, rules, logits, tasks[task], rows[thread]);
   });
 }

@@ -22,7 +22,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr int kMaxLanes = HWY_MAX_BYTES / sizeof(float);
 
 /// Whether the processor converts float16 itself. Highway's stand-in does not round to nearest.
-inline constexpr bool kConvertsHalves = HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON;
+inline constexpr bool kConvertsHalves =
+    HWY_TARGET <= HWY_AVX2 || (HWY_ARCH_ARM_A64 && HWY_TARGET <= HWY_NEON);
 
 template <class D>
 HWY_INLINE int LanesOf(D d) {
@@ -32,6 +33,14 @@ HWY_INLINE int LanesOf(D d) {
 template <class D, class Number>
 HWY_INLINE hn::Vec<D> Splat(D d, Number value) {
   return hn::Set(d, static_cast<hn::TFromD<D>>(value));
+}
+
+/// Calls `body(d, index)` for vectors that cover [begin, end): whole ones, and then single lanes.
+template <class Real, class Body>
+HWY_INLINE void ForEachVector(int begin, int end, const Body& body) {
+  const hn::ScalableTag<Real> d;
+  for (; begin + LanesOf(d) <= end; begin += LanesOf(d)) body(d, begin);
+  for (; begin < end; ++begin) body(hn::CappedTag<Real, 1>(), begin);
 }
 
 /// ShiftFor() each lane.

@@ -98,9 +98,8 @@ FrontEnd::FrontEnd(const FeatureOptions& options)
 Tensor FrontEnd::Compute(std::span<const float> samples) const {
   const int64_t frames = std::ssize(samples) / options_.hop;
   Tensor features = HostTensor({frames, options_.mels}, DType::kFloat32);
-  ParallelFor((frames + kTask - 1) / kTask, [&](int64_t task, int) {
-    LogMels(*plan_, samples, task * kTask, std::min(frames, (task + 1) * kTask),
-            features.as<float>());
+  ParallelRanges(frames, kTask, [&](int64_t begin, int64_t end) {
+    LogMels(*plan_, samples, begin, end, features.as<float>());
   });
   if (options_.normalize) NormalizeBands(features.as<float>(), frames, options_.mels);
   return features;

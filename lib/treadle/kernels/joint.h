@@ -7,12 +7,6 @@
 
 namespace treadle {
 
-/// Whether the row of `cell` is computed. Without cutoffs all are.
-template <class Real>
-TREADLE_HD bool Selected(const Cells& cells, const float* cutoffs, Cell cell) {
-  return cutoffs == nullptr || Keeps(RowMass<Real>(cells, cell), cutoffs[cell.b]);
-}
-
 /// A tile's cells and what their hidden rows are made from.
 struct HiddenInputs {
   Cells cells;

@@ -30,6 +30,12 @@ TREADLE_HD bool Keeps(Real mass, float cutoff) {
   return !(mass <= cutoff);
 }
 
+/// Whether the row of `cell` is computed. Without cutoffs all are.
+template <class Real>
+TREADLE_HD bool Selected(const Cells& cells, const float* cutoffs, Cell cell) {
+  return cutoffs == nullptr || Keeps(RowMass<Real>(cells, cell), cutoffs[cell.b]);
+}
+
 /// Four bins to an octave, from 2^-63 to 2. The first and the last take all beyond them.
 inline constexpr int kMassBins = 256;
 

@@ -37,6 +37,12 @@ class Job {
   void CheckTensor(std::string_view name, const TensorView& view, const Shape& shape,
                    DType dtype) const;
 
+  /// Likewise for an output that must be row-major, and for a gradient of `logits` with any
+  /// strides.
+  void CheckDense(std::string_view name, const TensorView& view, const Shape& shape,
+                  DType dtype) const;
+  void CheckGradient(const TensorView& gradient, const TensorView& logits) const;
+
  private:
   // The extents of a model's output. -1 is one that the model does not fix.
   struct Extents {

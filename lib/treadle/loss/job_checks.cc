@@ -31,6 +31,20 @@ void Job::CheckTensor(std::string_view name, const TensorView& view, const Shape
   Require(view.elements() == 0 || view.data != nullptr, "{} has no data", name);
 }
 
+void Job::CheckDense(std::string_view name, const TensorView& view, const Shape& shape,
+                     DType dtype) const {
+  CheckTensor(name, view, shape, dtype);
+  Require(view.contiguous(), "{} must be row-major", name);
+}
+
+void Job::CheckGradient(const TensorView& gradient, const TensorView& logits) const {
+  CheckTensor("the logits' gradient", gradient, logits.shape, logits.dtype);
+  for (int axis = 0; axis < gradient.rank() && gradient.elements() > 0; ++axis) {
+    Require(gradient.strides[axis] != 0 || gradient.shape[axis] == 1,
+            "the logits' gradient is broadcast along axis {}, so it cannot be written", axis);
+  }
+}
+
 void Job::CheckIndices(std::string_view name, const TensorView& view, const Shape& shape) const {
   Require(view.defined(), "{} is missing", name);
   Require(IsIndex(view.dtype), "{} is {}; expected int32 or int64", name, NameOf(view.dtype));

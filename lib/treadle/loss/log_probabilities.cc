@@ -18,11 +18,6 @@ TensorView WithPositions(TensorView view) {
   return view;
 }
 
-void CheckDense(const Job& job, std::string_view name, const TensorView& view, const Shape& shape) {
-  job.CheckTensor(name, view, shape, job.cells().real);
-  Require(view.contiguous(), "{} must be row-major", name);
-}
-
 }  // namespace
 
 LogProbabilities::LogProbabilities(const Shape& logits, std::span<const int64_t> offsets)
@@ -91,8 +86,8 @@ void LogProbabilities::Forward(Backend& backend, const TensorView& logits, const
   const Model model = ModelOf(logits);
   const Transcripts batch = transcripts();
   Job job(loss_, backend, model, batch);
-  CheckDense(job, "scores", scores, {std::ssize(reads_)});
-  CheckDense(job, "saved", saved, job.shapes().saved);
+  job.CheckDense("scores", scores, {std::ssize(reads_)}, job.cells().real);
+  job.CheckDense("saved", saved, job.shapes().saved, job.cells().real);
   Score(job, model, saved);
   Places(job).Sum(backend, scores, saved);
 }
@@ -102,9 +97,9 @@ void LogProbabilities::Backward(Backend& backend, const TensorView& logits, cons
   const Logits model = ModelOf(logits);
   const Transcripts batch = transcripts();
   Job job(loss_, backend, model, batch);
-  CheckDense(job, "saved", saved, job.shapes().saved);
+  job.CheckDense("saved", saved, job.shapes().saved, job.cells().real);
   job.CheckTensor("the upstream gradient", upstream, {std::ssize(reads_)}, job.cells().real);
-  job.CheckTensor("the logits' gradient", gradient, logits.shape, logits.dtype);
+  job.CheckGradient(gradient, logits);
   job.Plan(saved.data);
   const Cells& cells = job.cells();
   ToScores(Places(job), cells, int64_t{cells.batch} * cells.frames)

@@ -11,18 +11,12 @@
 namespace treadle {
 namespace {
 
-void CheckOutput(const Job& job, std::string_view name, const TensorView& view, const Shape& shape,
-                 DType dtype) {
-  job.CheckTensor(name, view, shape, dtype);
-  Require(view.contiguous(), "{} must be row-major", name);
-}
-
 void CheckOutputs(const Job& job, const LossOutputs& outputs) {
   const LossShapes shapes = job.shapes();
-  CheckOutput(job, "losses", outputs.losses, shapes.losses, shapes.loss_dtype);
+  job.CheckDense("losses", outputs.losses, shapes.losses, shapes.loss_dtype);
   const auto optional = [&](std::string_view name, const TensorView& view, const Shape& shape,
                             DType dtype) {
-    if (view.defined()) CheckOutput(job, name, view, shape, dtype);
+    if (view.defined()) job.CheckDense(name, view, shape, dtype);
   };
   optional("saved", outputs.saved, shapes.saved, shapes.score_dtype);
   optional("occupancies", outputs.occupancies, shapes.occupancies, shapes.score_dtype);
@@ -56,13 +50,8 @@ void RunBackward(const Job& job, const Model& model, const TensorView& upstream,
   const auto* logits = std::get_if<Logits>(&model);
   if (logits == nullptr)
     return JointGradient(job, std::get<Joint>(model), upstream, cutoffs.get(), gradients);
-  job.CheckTensor("the logits' gradient", gradients.logits, logits->values.shape,
-                  logits->values.dtype);
+  job.CheckGradient(gradients.logits, logits->values);
   if (gradients.logits.elements() == 0) return;
-  for (int axis = 0; axis < gradients.logits.rank(); ++axis) {
-    Require(gradients.logits.strides[axis] != 0 || gradients.logits.shape[axis] == 1,
-            "the logits' gradient is broadcast along axis {}, so it cannot be written", axis);
-  }
   const Tensor scales = upstream.defined() ? Place(job.backend(), upstream, cells.real) : Tensor{};
   job.kernels().Gradient({.cells = cells,
                           .rules = job.rules(),
@@ -146,7 +135,7 @@ void Loss::Backward(Backend& backend, const Model& model, const Transcripts& tra
                     const GradientViews& gradients) const {
   Job job(*this, backend, model, transcripts);
   const LossShapes shapes = job.shapes();
-  CheckOutput(job, "saved", saved, shapes.saved, shapes.score_dtype);
+  job.CheckDense("saved", saved, shapes.saved, shapes.score_dtype);
   if (upstream.defined() && (upstream.shape != shapes.losses || !IsFloat(upstream.dtype))) {
     Fail("the upstream gradient is {} {}; expected floating point {}", NameOf(upstream.dtype),
          ToString(upstream.shape), ToString(shapes.losses));

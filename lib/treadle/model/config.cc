@@ -170,6 +170,8 @@ std::optional<std::string> DescribeDifference(std::string_view stored, std::stri
   for (const auto& entry : all.items()) {
     const std::string& key = entry.key();
     const bool length = key == "/training/steps" || key == "/training/patience";
+    // A penalty that a run did not store was 0.
+    if (before[key].is_null() && key.ends_with("_penalty") && now[key] == "0") continue;
     if (before[key] == now[key] || (length && any_length)) continue;
     const auto show = [](const Json& value) { return value.is_null() ? "unset" : value.dump(); };
     return fmt::format("it has {} {}, not {}{}", key.substr(key.rfind('/') + 1), show(before[key]),

@@ -129,10 +129,12 @@ Validation Trainer::Validate() {
   constexpr double kLargerBatches = 4;  // Nothing is kept for a backward pass.
   Totals totals;
   WordErrors errors;
+  bool any = false;
   for (const auto& rows : validation_.Epoch(kLargerBatches * options_.batch_seconds, 0)) {
     const Examples batch = validation_.Load(rows, observer_.on_bad_row);
     const auto& [usable, features, labels] = batch;
     if (usable.empty()) continue;
+    any = true;
     nn::Tape tape(*model_.parameters);
     Tally(validation_, batch,
           model_.network->Losses(tape, loss_, ToDevice(tape, PackFeatures(features)), labels),
@@ -141,13 +143,16 @@ Validation Trainer::Validate() {
       errors += CountWordErrors(model_.Text(labels[at++]), model_.Text(heard.labels));
     }
   }
+  Require(any, "none of the validation rows can be used");
   return {status_.step, totals.mean(), errors.rate()};
 }
 
 void Trainer::Checkpoint() {
-  Require(!std::isnan(history_.MeanLoss(0, status_.step)),
+  const bool learned = !std::isnan(history_.MeanLoss(0, status_.step));
+  Require(learned || pathless_.empty(),
           "no row has had a path: the topology needs more frames for their labels. Try less "
           "subsampling, or longer tokens");
+  Require(learned || status_.step < options_.steps, "none of the training rows can be used");
   if (validation_.size() > 0) {
     status_.latest = history_.validations.emplace_back(Validate());
     status_.best = history_.Best();
