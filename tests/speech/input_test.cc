@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstring>
 #include <filesystem>
 
 #include "tests/speech/recordings.h"
@@ -52,14 +53,74 @@ TEST(Audio, ClipsAreExactAndARoundedDurationIsTheWholeFile) {
   EXPECT_REFUSED(ReadAudio({path, 1.0, 1.0}, 16000), InvalidArgument, "a.wav", "1.234 s");
 }
 
-TEST(Audio, DamagedFilesAreNamed) {
+// Three seconds that are costly to compress.
+std::vector<float> Noise() {
+  const Values noise = Random(3).Normal(48000, 0.1);
+  return {noise.begin(), noise.end()};
+}
+
+constexpr int kMp3 = SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III;
+
+TEST(Audio, ACutFileIsRefusedInEveryFormat) {
   const TempFolder folder;
-  for (const int type : {SF_FORMAT_WAV, SF_FORMAT_FLAC}) {
-    WriteAudio(folder.Path("whole"), Tone(440, 2, 16000), 16000, type | SF_FORMAT_PCM_16);
+  std::vector<int> formats = {SF_FORMAT_OGG | SF_FORMAT_VORBIS, SF_FORMAT_OGG | SF_FORMAT_OPUS,
+                              kMp3};
+  for (const int type : {SF_FORMAT_WAV, SF_FORMAT_RF64, SF_FORMAT_W64, SF_FORMAT_AIFF, SF_FORMAT_AU,
+                         SF_FORMAT_NIST, SF_FORMAT_FLAC}) {
+    formats.push_back(type | SF_FORMAT_PCM_16);
+  }
+  for (const int format : formats) {
+    SCOPED_TRACE(format);
+    WriteAudio(folder.Path("whole"), Noise(), 16000, format);
+    EXPECT_EQ(ReadAudio({folder.Path("whole")}, 16000).size(), 48000U);
     const std::string bytes = folder.Read("whole");
-    const std::string cut = folder.Write("cut", bytes.substr(0, bytes.size() / 2));
+    const std::string cut = folder.Write("cut", bytes.substr(0, bytes.size() * 2 / 3));
     EXPECT_REFUSED(ReadAudio({cut}, 16000), InvalidArgument, "/cut is", "cut short");
   }
+}
+
+TEST(Audio, TagsDoNotHideACut) {
+  const TempFolder folder;
+  WriteAudio(folder.Path("a"), Noise(), 16000);
+  std::string bytes = folder.Read("a");
+  for (int tag = 0; tag < 200; ++tag) bytes.insert(36, std::string("JUNK\2\0\0\0ab", 10));
+  const auto size = static_cast<uint32_t>(bytes.size() - 8);
+  std::memcpy(&bytes[4], &size, sizeof size);
+  EXPECT_DOUBLE_EQ(AudioSeconds({folder.Write("a", bytes)}), 3);
+  EXPECT_REFUSED(AudioSeconds({folder.Write("a", bytes.substr(0, 9000))}), InvalidArgument, "cut");
+}
+
+TEST(Audio, AFileWhoseHeaderHasNoLengthIsReadToItsEnd) {
+  const TempFolder folder;
+  for (const auto& [type, at, unknown] : {std::tuple{SF_FORMAT_WAV, 40, '\xFF'},
+                                          {SF_FORMAT_AU, 8, '\xFF'},
+                                          {SF_FORMAT_FLAC, 22, 0}}) {
+    WriteAudio(folder.Path("a"), Noise(), 16000, type | SF_FORMAT_PCM_16);
+    const std::vector<float> all = ReadAudio({folder.Path("a")}, 16000);
+    const std::string path = folder.Write("a", folder.Read("a").replace(at, 4, 4, unknown));
+    EXPECT_EQ(ReadAudio({path}, 16000), all);
+    EXPECT_EQ(ReadAudio({path, 2.0}, 16000), std::vector(all.begin() + 32000, all.end()));
+  }
+  EXPECT_REFUSED(ReadAudio({folder.Write("a", folder.Read("a").substr(0, 30000))}, 16000),
+                 InvalidArgument, "cut short");
+
+  // Its first frames are its largest, so a guess at its length is far too short.
+  std::vector<float> fading = Noise();
+  fading.resize(96000);
+  WriteAudio(folder.Path("a"), fading, 16000, kMp3);
+  const std::string bytes = folder.Read("a");
+  const std::string path = folder.Write("a", bytes.substr(bytes.find(bytes.substr(0, 2), 100)));
+  const std::vector<float> all = ReadAudio({path}, 16000);
+  ASSERT_GE(all.size(), 96000U);
+  for (const int second : {1, 5}) {
+    EXPECT_EQ(ReadAudio({path, second, 1.0}, 16000).size(), 16000U);
+  }
+  const std::vector<float> rest = ReadAudio({path, 2.0}, 16000);
+  EXPECT_TRUE(Near(Middle(rest), Middle({all.begin() + 32000, all.end()}), 1e-3));
+}
+
+TEST(Audio, DamagedFilesAreNamed) {
+  const TempFolder folder;
   EXPECT_REFUSED(ReadAudio({folder.Write("text", "hello")}, 16000), InvalidArgument, "/text");
   EXPECT_REFUSED(ReadAudio({folder.Path("none")}, 16000), InvalidArgument, "No such file");
   WriteAudio(folder.Path("nan"), {0, NAN, 0}, 16000, SF_FORMAT_WAV | SF_FORMAT_FLOAT);

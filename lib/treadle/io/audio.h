@@ -21,7 +21,7 @@ struct Clip {
 /// naming the file, if it is damaged, ends before the clip does, or the clip lasts over 4 hours.
 TREADLE_API std::vector<float> ReadAudio(const Clip& clip, int rate);
 
-/// How long ReadAudio()'s result lasts, from the header alone.
+/// How long ReadAudio()'s result lasts, from the header alone if that gives a length.
 TREADLE_API double AudioSeconds(const Clip& clip);
 
 }  // namespace treadle
