@@ -119,6 +119,8 @@ def test_graphs_in_numpy():
     both = Graph.stack([treadle.compose(unit, temporal), treadle.grid([1, 2], 4, 3, **options)])
     assert np.exp(both.get_tot_scores(True, True)) == pytest.approx([6, 6])
     assert both[-1].shape == both[1].shape
+    with pytest.raises(treadle.InvalidArgument, match="the unit schema comes first"):
+        treadle.compose(temporal, unit)
     k2_arcs = np.array([[0, 1, -1, np.float32(-2.5).view(np.int32)]], np.int32)
     assert Graph(k2_arcs).get_tot_scores(False, True) == [-2.5]
 

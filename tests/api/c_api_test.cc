@@ -98,6 +98,8 @@ TEST(CApi, RunsTheFusedJoint) {
   // Six paths of five arcs, each 1/5; three arcs of each are blanks.
   EXPECT_NEAR(utterance.value, 5 * std::log(5.0) - std::log(6.0), 1e-5);
   EXPECT_NEAR(utterance.gradient[0], 5 * 0.2 - 3, 1e-5);
+  batch.bias = {};  // Run() then asks for no gradient.
+  EXPECT_TRUE(Fails(utterance.Run(loss.get()), TREADLE_INVALID_ARGUMENT, "no gradient fits"));
 }
 
 TEST(CApi, RunsThePrunedStep) {
@@ -226,6 +228,10 @@ TEST(CApi, ReportsBadArguments) {
   EXPECT_TRUE(refused([](Utterance& u) { u.batch.targets.dtype = 77; }, "dtype 77"));
   EXPECT_TRUE(refused([](Utterance& u) { u.batch.logits.shape[1] = -3; }, "shape"));
   EXPECT_TRUE(refused([](Utterance& u) { u.batch.logits = {}; }, "either logits or"));
+  EXPECT_TRUE(refused([](Utterance& u) { u.batch.dropout = 0.5; }, "without an encoder"));
+  EXPECT_TRUE(refused([](Utterance& u) { u.batch.lm_only_scale = 0.5; }, "without am"));
+  EXPECT_TRUE(refused([](Utterance& u) { u.batch.band_width = 2; }, "no begin"));
+  EXPECT_TRUE(refused([](Utterance& u) { u.batch.band_end = u.batch.targets; }, "no begin"));
   EXPECT_TRUE(Fails(Utterance().Run(nullptr), TREADLE_INVALID_ARGUMENT, "loss is NULL"));
   const treadle_context absent{.cuda = 1, .device = 1000};
   EXPECT_EQ(treadle_synchronize(&absent), TREADLE_FAILED);

@@ -338,6 +338,11 @@ TEST_P(EdgeCaseTest, BadBandsAreNamed) {
   }
 }
 
+TEST_P(EdgeCaseTest, AResultThatWasNotAskedForCannotBeRead) {
+  EXPECT_REFUSED(ToVector<float>(backend(), LossResult().logits_gradient), InvalidArgument,
+                 "undefined");
+}
+
 TEST_P(EdgeCaseTest, BadShapesAndDtypesAreNamed) {
   const Batch batch = Constant({{3, {1, 2}}, {3, {1, 2}}}, 5);
   const Tensor logits = Upload(batch);

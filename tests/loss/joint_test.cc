@@ -164,6 +164,7 @@ Case RandomCase(unsigned seed, bool small) {
     c.has_bias = c.wanted[3] = false;
     c.joint.inputs.bias.assign(c.batch.shape[3], 0);
   }
+  if (c.wanted == std::array<bool, 4>{}) c.wanted[0] = true;
   return c;
 }
 

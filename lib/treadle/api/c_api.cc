@@ -75,6 +75,16 @@ Model ModelOf(const Context& context, const treadle_batch& batch) {
   const std::array ranks = {batch.logits.rank, batch.encoder.rank, batch.am.rank};
   Require(std::ranges::count(ranks, 0) == 2,
           "the batch must have either logits or an encoder or am");
+  const auto only_with = [](const char* name, const treadle_tensor& model, const char* fields,
+                            bool given) {
+    Require(!given || model.rank != 0, "{} is of no use in a batch without {}", fields, name);
+  };
+  only_with("logits", batch.logits, "banded", batch.banded != 0);
+  only_with("an encoder", batch.encoder, "a predictor, weight, bias or dropout",
+            batch.predictor.rank != 0 || batch.weight.rank != 0 || batch.bias.rank != 0 ||
+                batch.dropout != 0);
+  only_with("am", batch.am, "lm, lm_only_scale or am_only_scale",
+            batch.lm.rank != 0 || batch.lm_only_scale != 0 || batch.am_only_scale != 0);
   if (batch.logits.rank != 0) {
     return Logits{context.View("logits", batch.logits), batch.banded != 0, batch.max_frames};
   }

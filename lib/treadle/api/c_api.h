@@ -127,8 +127,8 @@ typedef struct treadle_outputs {
   treadle_tensor temporal_weight_gradient;
 } treadle_outputs;
 
-/** Each has the shape and dtype of its input. `logits` may be the logits themselves. The others
- * are optional. */
+/** Each has the shape and dtype of its input. `logits` may be the logits themselves. Of the joint's
+ * or the simple loss's, give one or more. */
 typedef struct treadle_gradients {
   treadle_tensor logits;
   treadle_tensor encoder;

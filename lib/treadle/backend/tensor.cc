@@ -71,6 +71,8 @@ Tensor Place(Backend& backend, const TensorView& from, DType dtype) {
 }
 
 Tensor ToHost(Backend& backend, const TensorView& from, DType dtype) {
+  Require(from.defined() || from.data != nullptr,
+          "the tensor is undefined; a result is there only if it was asked for");
   CheckReachable(backend, from);
   Tensor host = HostTensor(from.shape, dtype);
   if (from.device.type == DeviceType::kCpu) {

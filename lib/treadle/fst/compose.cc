@@ -35,6 +35,10 @@ Graph Compose(const Graph& unit_schema, const Graph& temporal_schema, bool conne
               std::vector<ArcOrigin>* origins) {
   Validate(unit_schema, "the unit schema");
   Validate(temporal_schema, "the temporal schema");
+  const auto placed = [](const Arc& arc) { return arc.position >= 0; };
+  Require(std::ranges::any_of(unit_schema.arcs, placed) ||
+              std::ranges::none_of(temporal_schema.arcs, placed),
+          "only the second schema has positions; the unit schema comes first");
   if (origins != nullptr) origins->clear();
   Graph lattice{.states = 2};
   if (unit_schema.arcs.empty() || temporal_schema.arcs.empty()) return lattice;

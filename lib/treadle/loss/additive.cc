@@ -1,5 +1,6 @@
 #include "treadle/loss/additive.h"
 
+#include "treadle/base/check.h"
 #include "treadle/kernels/additive_args.h"
 
 namespace treadle {
@@ -103,6 +104,8 @@ void ScoreAdditive(const Job& job, const Additive& model) { Softmaxes(job, model
 
 void AdditiveGradient(const Job& job, const Additive& model, const TensorView& upstream,
                       const GradientViews& gradients) {
+  Require(gradients.encoder.defined() || gradients.predictor.defined(),
+          "no gradient fits the simple loss; expected that of am or lm");
   if (gradients.encoder.defined())
     job.CheckTensor("am's gradient", gradients.encoder, model.am.shape, model.am.dtype);
   if (gradients.predictor.defined())

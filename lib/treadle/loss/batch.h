@@ -72,7 +72,7 @@ struct Transcripts {
   TensorView target_lengths;  ///< [B]
   Band band{};
   /// The caller's own schemas, B of each, in place of a topology. `targets` and `target_lengths`
-  /// are then not needed. Without temporal schemas, RNN-T's is used.
+  /// are then not needed. Without temporal schemas, the topology's is used.
   std::span<const Graph> unit_schemas{};
   std::span<const Graph> temporal_schemas{};
 };

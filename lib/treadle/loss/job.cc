@@ -78,7 +78,10 @@ void Job::SetCells(const Extents& extents) {
   Require(int64_t{cells.positions} * cells.record_size <= INT32_MAX, "a frame has too many scores");
 
   const Band& band = transcripts_.band;
-  if (!band.begin.defined()) return;
+  if (!band.begin.defined()) {
+    Require(!band.end.defined() && band.width == 0, "the band has an end or a width, but no begin");
+    return;
+  }
   CheckIndices("the band's begin", band.begin, {cells.batch, cells.frames});
   if (band.end.defined()) CheckIndices("the band's end", band.end, band.begin.shape);
   cells.width =

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "treadle/base/check.h"
 #include "treadle/loss/joint_tiles.h"
 
 namespace treadle {
@@ -134,6 +135,9 @@ void JointGradient(const Job& job, const Joint& joint, const TensorView& upstrea
     if (job.cells().batch == 0)
       job.backend().Copy(gradient, Zeros(job.backend(), input.shape, input.dtype));
   };
+  Require(gradients.encoder.defined() || gradients.predictor.defined() ||
+              gradients.weight.defined() || gradients.bias.defined(),
+          "no gradient fits the joint; expected that of its encoder, predictor, weight or bias");
   check("the encoder's gradient", gradients.encoder, joint.encoder);
   check("the predictor's gradient", gradients.predictor, joint.predictor);
   check("the weight's gradient", gradients.weight, joint.weight);
