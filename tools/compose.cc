@@ -11,6 +11,15 @@
 namespace treadle::tools {
 namespace {
 
+// Text has none. `log` and `log64` differ only in precision, but `standard` is another semiring.
+std::string ArcTypeOf(const std::string& first, const std::string& second) {
+  if (first.empty() || second.empty()) return first + second;
+  Require((first == "standard") == (second == "standard"),
+          "the first FST has {} arcs and the second has {} arcs; expected one semiring", first,
+          second);
+  return first;
+}
+
 FileGraph ComposePair(const FileGraph& unit, const FileGraph& temporal, bool connect,
                       int32_t stride) {
   const LabelNames& left = unit.entry.output_names;
@@ -20,7 +29,7 @@ FileGraph ComposePair(const FileGraph& unit, const FileGraph& temporal, bool con
   std::vector<ArcOrigin> origins;
   FileGraph result{Compose(unit.graph, temporal.graph, connect, &origins),
                    {.key = unit.entry.key.empty() ? temporal.entry.key : unit.entry.key,
-                    .arc_type = unit.entry.arc_type,
+                    .arc_type = ArcTypeOf(unit.entry.arc_type, temporal.entry.arc_type),
                     .input_names = unit.entry.input_names,
                     .output_names = temporal.entry.output_names}};
   // The result has the first FST's input labels, whatever they are, as with fstcompose. Only a

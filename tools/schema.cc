@@ -37,7 +37,7 @@ void WriteFromFlags(const Arguments& arguments, const Loss& loss, GraphKind kind
   std::vector<FileGraph> graphs(1);
   graphs[0].graph =
       std::move(BatchedGraphs(loss, *OpenBackend({}), transcripts, vocabulary.size, kind)[0]);
-  const bool weighted = kind != GraphKind::kLattice && HasWeights(graphs[0].graph);
+  const bool weighted = HasWeights(graphs[0].graph);
   writer.Write(std::move(graphs), kind, {loss.topology(), vocabulary}, weighted);
 }
 
@@ -128,8 +128,8 @@ const Registration kLattice({
     .usage = "--targets 1,2 --frames T --vocab-size V --blank N [options]\n"
              "BATCH --blank N [--utterance N | --format far] [options]",
     .details = "As text, each arc is a line `source destination unit frame position`, followed "
-               "for a batch by\nits weight, a log-probability. The other formats always have "
-               "weights. Without a batch,\n--targets is a list of token ids.",
+               "by its weight, a\nlog-probability, for a batch or if any arc has one. The other "
+               "formats always have weights.\nWithout a batch, --targets is a list of token ids.",
     .example = "treadle lattice --targets 1,2 --frames 3 --vocab-size 3 --blank 0\n"
                "treadle lattice batch.npz --utterance 0 --blank 0 --format fst | fstinfo\n"
                "treadle lattice batch.npz --blank 0 -o lattices.far",

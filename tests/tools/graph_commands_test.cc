@@ -78,6 +78,24 @@ TEST_F(GraphCommands, EveryFormOfAWeightedLatticeScoresToTheLoss) {
               3, 8.233418);
 }
 
+TEST_F(GraphCommands, ABareLatticeKeepsItsPenaltiesAsText) {
+  // Six paths. Each of the first two frames is left by a blank or a skip.
+  ExpectLines("treadle lattice $flags --topology star --skip-frame-penalty -2 | treadle score -", 1,
+              -std::log(6 * std::pow(1 + std::exp(-2), 2)));
+}
+
+TEST_F(GraphCommands, CompositionKeepsToOneSemiring) {
+  ExpectLines(R"(
+    treadle schema unit $flags --arc-type standard -o unit.fst
+    treadle schema temporal $flags --arc-type standard -o temporal.fst
+    treadle compose unit.fst temporal.fst --format fst | treadle score -
+    treadle compose unit.fst temporal.fst | treadle score - --semiring tropical
+    treadle schema unit $flags | treadle compose - temporal.fst --format fst | treadle score -)",
+              3, 0);
+  ExpectRefused("treadle schema temporal $flags --format fst | treadle compose unit.fst -",
+                "standard arcs and the second has log64");
+}
+
 TEST_F(GraphCommands, OpenFstComposesOurSchemasToOurLattice) {
   folder_.Write("tokens.txt", "<blk>\n\"\n\xE2\x96\x81the\n\\\n</script>\n");
   Output(R"(

@@ -82,7 +82,8 @@ GraphReader::GraphReader(const std::string& path, GraphKind kind, const Argument
       kind_(kind),
       stride_(ReadStride(arguments)),
       acceptor_(arguments.Has("acceptor")),
-      text_entry_{.input_names = ReadNames(arguments, "isymbols"),
+      text_entry_{.arc_type = "",
+                  .input_names = ReadNames(arguments, "isymbols"),
                   .output_names = ReadNames(arguments, "osymbols")},
       file_(MapFile(path, IsBinaryFst)) {}
 
@@ -96,7 +97,7 @@ std::vector<FileGraph> GraphReader::Read() {
   } else if (first && IsArcList(bytes)) {
     Graph graph = ParseArcList(bytes, kind_);
     Validate(graph);
-    return {{std::move(graph)}};
+    return {{std::move(graph), {.arc_type = ""}}};
   } else if (first) {
     // It is what a failed command leaves in a pipe, so it does not pass for an FST with no path.
     Require(!bytes.empty(), "it is empty");
@@ -152,7 +153,7 @@ std::optional<PictureFormat> GraphWriter::picture() const {
 FstEntry GraphWriter::EntryOf(FileGraph file, GraphKind kind, const GraphNotes& notes) const {
   FstEntry entry = std::move(file.entry);
   entry.transducer = Encode(file.graph, kind, stride_);
-  entry.arc_type = arc_type_.value_or(entry.arc_type);
+  entry.arc_type = arc_type_.value_or(entry.arc_type.empty() ? "log64" : entry.arc_type);
   if (!tokens_.empty()) {
     Require<OptionError>(notes.topology && notes.vocabulary,
                          "--tokens is of no use here: symbol tables come from the inputs");

@@ -22,7 +22,8 @@ FlagGroup FstTextFlags();
 /// A graph, and what its file says besides.
 struct FileGraph {
   Graph graph;
-  /// Its `transducer` is what the graph was decoded from; a list of arcs leaves it empty.
+  /// Its `transducer` is what the graph was decoded from; a list of arcs leaves it empty. Text has
+  /// an empty `arc_type`.
   FstEntry entry{};
 };
 
