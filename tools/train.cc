@@ -148,7 +148,8 @@ const Registration kRegistration({
     .summary = "Train a small speech model with any topology",
     .usage = "--manifest FILE --output DIR [--steps N] [options]",
     .details = "DIR gets the model, the state of the run, and loss.svg. The same command goes on "
-               "with a run that\nwas stopped. A folder that holds another run is refused.",
+               "with a run that\nwas stopped. A folder that holds another run is refused.\nHere "
+               "--skip-frame-penalty defaults to -1, and --skip-token-penalty to -5.",
     .example = "treadle train --manifest train.jsonl --validation valid.jsonl --output run\n"
                "treadle train --manifest train.jsonl --output tdt --topology tdt --durations "
                "0,1,2,3,4",

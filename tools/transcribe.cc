@@ -11,10 +11,10 @@ namespace treadle::tools {
 namespace {
 
 std::optional<std::string> Reference(const SpeechModel& model, const ManifestRow& row) {
-  if (model.tokenizer && row.text) return row.text;
-  if (!row.tokens) return std::nullopt;
+  if (!row.tokens) return model.tokenizer ? row.text : std::nullopt;
   try {
-    return model.Text(model.Labels(row, model.vocabulary()));
+    const std::string spelled = model.Text(model.Labels(row, model.vocabulary()));
+    return model.tokenizer ? row.text.value_or(spelled) : spelled;
   } catch (const InvalidArgument& error) {
     fmt::print(stderr, "{}\n", row.Blame(fmt::format("it is not scored: {}", error.what())));
     return std::nullopt;

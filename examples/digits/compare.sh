@@ -20,5 +20,5 @@ try() {
 try cut-rnnt cut
 try cut-w cut --topology w
 try dropped-rnnt dropped
-try dropped-star dropped --topology star
-try dropped-star-penalty dropped --topology star --skip-frame-penalty -1
+try dropped-star-free dropped --topology star --skip-frame-penalty 0
+try dropped-star dropped --topology star  # With the default penalty of -1.

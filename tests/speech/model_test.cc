@@ -307,6 +307,7 @@ TEST_F(Tunes, AnotherRunIsNeverOverwrittenUnasked) {
   ASSERT_EQ(Train("-o run --steps 2").status, 0);
   const std::string weights = folder_.Read("run/model.safetensors");
   EXPECT_PRED2(Contains, Train("-o run --steps 2").err, "already ended");
+  EXPECT_PRED2(Contains, Train("-o run --steps 2 --save-every 1").err, "already ended");
   for (const auto& [flags, cause] : {std::pair{"--steps 2 --seed 1", "seed 0, not 1"},
                                      {"--steps 2 --topology star --resume", "topology"},
                                      {"--steps 2 --validation test.jsonl", "other data"},
@@ -329,6 +330,14 @@ TEST_F(Tunes, AnotherRunIsNeverOverwrittenUnasked) {
   folder_.Write("model.safetensors", "precious");
   EXPECT_EQ(Train("-o . --steps 2").status, 1);
   EXPECT_EQ(folder_.Read("model.safetensors"), "precious");
+}
+
+TEST_F(Tunes, SkippingAFrameHasAPenaltyByDefault) {
+  ASSERT_EQ(Train("-o run --steps 1 --topology star").status, 0);
+  EXPECT_PRED2(Contains, folder_.Read("run/config.json"), R"("skip_frame_penalty": "-1")");
+  folder_.Run("sed -i /skip_frame_penalty/d run/config.json");  // A run that stored none had 0.
+  EXPECT_PRED2(Contains, Train("-o run --steps 1 --topology star").err, R"("0", not "-1")");
+  EXPECT_EQ(Train("-o run --steps 1 --topology star --skip-frame-penalty 0").status, 0);
 }
 
 TEST_F(Tunes, ValidationStopsARunThatDoesNotImprove) {
@@ -410,6 +419,14 @@ TEST_F(Stored, ReadsAPipeWhoseHeaderHasNoLength) {
   EXPECT_EQ(outcome.out, "-\tc b a c\n") << outcome.err;
 }
 
+TEST_F(Stored, APipeIsReadAsAFileIs) {
+  WriteAudio(folder_.Path("x.flac"), Tune("cbac"), 16000, SF_FORMAT_FLAC | SF_FORMAT_PCM_16);
+  EXPECT_EQ(Run("transcribe", "--audio - < <(cat x.flac)").out, "-\tc b a c\n");
+  EXPECT_PRED2(Contains, Run("transcribe", "--audio <(cat x.flac)").out, "\tc b a c\n");
+  EXPECT_PRED2(Contains, Run("transcribe", "--audio - < <(head -c 9000 x.wav)").err,
+               "the standard input is cut short");
+}
+
 TEST_F(Stored, WordsAreAlignedToTheirSounds) {
   const Finished aligned = Run("align", "--manifest test.jsonl --words");
   ASSERT_EQ(Lines(aligned.out).size(), 8U) << aligned.err;
@@ -453,6 +470,46 @@ oops
   for (size_t row = 0; row < 24; ++row) {
     EXPECT_TRUE(Lines(mixed.out)[row].starts_with(fmt::format("t{}\t", row)));
     EXPECT_NEAR(Field(mixed.out, row, 1), Field(clean, row, 1), 1e-4);
+  }
+}
+
+TEST_F(Stored, ARepeatedIdIsFoundAcrossShardsButDoesNotStopTraining) {
+  folder_.Write("train.jsonl", R"({"id": "same", "audio_filepath": "x.wav", "text": "c b a c"}
+{"id": "same", "audio_filepath": "y.wav", "text": "b"})");
+  const std::string flags = "--manifest train.jsonl --format textgrid -o g/ --shard ";
+  ASSERT_EQ(Run("align", flags + "0/2").status, 0);
+  const std::string first = folder_.Read("g/same.TextGrid");
+  const Finished second = Run("align", flags + "1/2");
+  EXPECT_EQ(second.status, 1);
+  EXPECT_PRED2(Contains, second.err, "line 2 (same): it has the same id as train.jsonl, line 1");
+  EXPECT_EQ(folder_.Read("g/same.TextGrid"), first);
+  EXPECT_EQ(Train("-o run --steps 1").status, 0);
+}
+
+TEST_F(Stored, TokensMustSpellTheTextBesideThem) {
+  for (const bool agree : {true, false}) {
+    folder_.Write("train.jsonl",
+                  fmt::format(R"({{"audio_filepath": "x.wav", "text": "c  b", "tokens": [3, 0, {}]}}
+{{"audio_filepath": "y.wav", "text": "b a c b"}})",
+                              agree ? 2 : 1));
+    for (const Finished& outcome :
+         {Run("align", "--manifest train.jsonl"), Run("transcribe", "--manifest train.jsonl"),
+          Train("-o run --steps 1")}) {
+      EXPECT_NE(Contains(outcome.err, R"((x): its "tokens" spell "c a")") ||
+                    Contains(outcome.err, R"(not scored: its "tokens")"),
+                agree)
+          << outcome.err;
+      EXPECT_TRUE(outcome.status == 0 || !agree) << outcome.err;
+    }
+  }
+}
+
+TEST_F(Stored, OnlyAHubNameIsSentToTheHub) {
+  for (const std::string_view name : {"owner/model", "nope", "nope/", "./nope", "/a/b"}) {
+    const Finished outcome =
+        folder_.Run(fmt::format("treadle transcribe --audio x.wav --model {}", name));
+    EXPECT_PRED2(Contains, outcome.err, "is not a folder");
+    EXPECT_EQ(Contains(outcome.err, "hf download"), name == "owner/model") << name;
   }
 }
 

@@ -48,7 +48,6 @@ std::optional<std::string> AlignmentFolder::Write(const std::string& id, std::st
                                            : std::string(1, letter);
   }
   if (name.size() > kMaxName) return "its id is too long for a file's name";
-  if (!written_.insert(name).second) return "an earlier row has the same id, and so the same file";
   WriteFile(path_ / (name + ending_), text);
   return std::nullopt;
 }

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -23,13 +22,12 @@ class AlignmentFolder {
   /// Nothing if the output is one file. Throws OptionError if that cannot hold the utterances.
   static std::optional<AlignmentFolder> Open(const Arguments& arguments, size_t utterances);
 
-  /// Returns why not, if the id cannot name a file of its own.
+  /// Returns why not, if the id cannot name a file.
   std::optional<std::string> Write(const std::string& id, std::string_view text);
 
  private:
   std::filesystem::path path_;
   std::string ending_;
-  std::set<std::string> written_;
 };
 
 /// A line for each utterance, the one that fits worst first.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <unordered_map>
 
 #include "tools/common/batch.h"
 #include "tools/common/loss_flags.h"
@@ -35,6 +36,17 @@ const Arguments& Checked(const Arguments& arguments) {
   return arguments;
 }
 
+// Results are told apart by their ids. A shard could not see that another one has the same.
+std::vector<ManifestRow> WithRepeatsMarked(std::vector<ManifestRow> rows) {
+  std::unordered_map<std::string_view, const ManifestRow*> owners;
+  for (ManifestRow& row : rows) {
+    if (!row.problem.empty()) continue;
+    const auto [owner, first] = owners.emplace(row.id, &row);
+    if (!first) row.problem = fmt::format("it has the same id as {}", owner->second->source);
+  }
+  return rows;
+}
+
 // Every Nth row, so that a manifest sorted by length still gives jobs of one size.
 std::vector<ManifestRow> Shard(std::vector<ManifestRow> rows, const std::string& shard) {
   const size_t slash = std::min(shard.find('/'), shard.size());
@@ -57,7 +69,8 @@ std::string ReadTranscript(const std::string& path) {
 
 std::vector<ManifestRow> ReadRows(const Arguments& arguments) {
   if (arguments.Has("manifest")) {
-    return Shard(ReadManifest(arguments.Text("manifest")), arguments.Text("shard", "0/1"));
+    return Shard(WithRepeatsMarked(ReadManifest(arguments.Text("manifest"))),
+                 arguments.Text("shard", "0/1"));
   }
   ManifestRow row = RowOfAudio(arguments.Text("audio"));
   if (arguments.Has("text")) row.text = arguments.Text("text");

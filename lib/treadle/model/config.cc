@@ -165,8 +165,14 @@ std::optional<std::string> DescribeDifference(std::string_view stored, std::stri
   before = before.flatten();
   Json now = ParseJson(wanted).flatten();
   if (before["/training/data"] != now["/training/data"]) return "it has other data or tokens";
+  for (Json* settings : {&before, &now}) {
+    settings->erase("/training/save_every");             // It changes no step.
+    settings->emplace("/loss/skip_frame_penalty", "0");  // What the loss takes if it is unset.
+  }
   Json all = before;
   all.update(now);
+  // Another topology has other defaults, which are not the cause.
+  if (before["/loss/topology"] != now["/loss/topology"]) all = {{"/loss/topology", nullptr}};
   for (const auto& entry : all.items()) {
     const std::string& key = entry.key();
     const bool length = key == "/training/steps" || key == "/training/patience";

@@ -7,6 +7,9 @@
 #include <filesystem>
 
 #include "treadle/base/check.h"
+#include "treadle/base/text.h"
+#include "treadle/io/unicode.h"
+#include "treadle/io/words.h"
 #include "treadle/model/checkpoint.h"
 #include "treadle/model/parakeet.h"
 
@@ -49,6 +52,10 @@ std::vector<int> SpeechModel::Labels(const ManifestRow& row, const Vocabulary& v
       Fail("it has the token {}, which is a blank", label);
     }
   }
+  if (row.tokens && row.text && tokenizer && Text(labels) != Respaced(*row.text)) {
+    Require(Text(labels) == Text(tokenizer->Encode(*row.text)),
+            R"(its "tokens" spell "{}", which is not its "text")", Excerpt(Text(labels)));
+  }
   return labels;
 }
 
@@ -87,10 +94,12 @@ SpeechModel LoadModel(Backend& backend, const std::string& folder, const ModelOp
   Require<OptionError>(
       !options.dtype || options.dtype == DType::kFloat32 || options.dtype == DType::kBFloat16,
       "a model's dtype is float32 or bfloat16");
-  Require(std::filesystem::is_directory(folder),
-          "{} is not a folder; fetch a model from the hub first, with `hf download NAME "
-          "--local-dir FOLDER`",
-          folder);
+  const bool hub_name = std::ranges::count(folder, '/') == 1 && Split(folder, "/").size() == 2 &&
+                        !folder.starts_with('.');
+  Require(std::filesystem::is_directory(folder), "{} is not a folder{}", folder,
+          hub_name ? "; if it is a name on the hub, fetch it first, with `hf download NAME "
+                     "--local-dir FOLDER`"
+                   : "");
   if (auto parakeet = LoadParakeet(backend, folder, options)) return *std::move(parakeet);
   return LoadCheckpoint(backend, folder, options);
 }

@@ -34,13 +34,12 @@ TokenizerKind ChooseTokenizer(std::span<const ManifestRow> rows, const TrainOpti
   return ids && !text ? TokenizerKind::kNone : TokenizerKind::kCharacters;
 }
 
-// How many labels the rows use. For characters it lists them, and drops any ids from the rows.
-int FindLabels(ModelConfig& config, std::initializer_list<UsableRows*> sets) {
+// How many labels the rows use. For characters it lists them.
+int FindLabels(ModelConfig& config, std::initializer_list<const UsableRows*> sets) {
   std::vector<std::string_view> texts;
   int labels = 1;
-  for (UsableRows* set : sets) {
-    for (ManifestRow& row : set->rows) {
-      if (config.tokenizer == TokenizerKind::kCharacters) row.tokens.reset();
+  for (const UsableRows* set : sets) {
+    for (const ManifestRow& row : set->rows) {
       if (row.text) texts.emplace_back(*row.text);
       for (const int token : row.tokens.value_or(std::vector<int>())) {
         if (token >= kMaxLabels) Fail("{}", row.Blame("a token is past the limit of 2^20"));
@@ -75,6 +74,10 @@ TrainStatus Train(Backend& backend, std::span<const ManifestRow> training,
   // If skipping a label costs nothing, the loss falls to 0 and the model learns no labels.
   if (config.loss.topology == "bypass" || config.loss.topology == "target-robust") {
     config.loss.skip_token_penalty = config.loss.skip_token_penalty.value_or(-5);
+  }
+  // If skipping a frame costs nothing, it learns little about the blank, and repeats words.
+  if (config.loss.topology == "star" || config.loss.topology == "target-robust") {
+    config.loss.skip_frame_penalty = config.loss.skip_frame_penalty.value_or(-1);
   }
   std::string pieces_file;
   std::shared_ptr<const Tokenizer> pieces;
