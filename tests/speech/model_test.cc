@@ -387,6 +387,14 @@ TEST_F(Tunes, DamagePastAHeaderIsSkippedToo) {
   EXPECT_PRED2(Contains, skipped.err, "line 3 (nan)");
   EXPECT_EQ(skipped.err.find("line 3"), skipped.err.rfind("line 3"));
 
+  folder_.Write("ids.jsonl", R"({"audio_filepath": "x.wav", "tokens": [1]}
+{"audio_filepath": "y.wav", "tokens": [1000], "text": "one"})");
+  const Finished mislabelled = folder_.Run(
+      "treadle train --manifest ids.jsonl -o ids --steps 2 --skip-bad-rows --tokenizer "
+      "$DATA/speech/digits.model");
+  EXPECT_EQ(mislabelled.status, 0) << mislabelled.err;
+  EXPECT_PRED2(Contains, mislabelled.err, "line 2");
+
   folder_.Write("bad.jsonl", R"({"audio_filepath": "nan.wav", "text": "a"})");
   const Finished unjudged = Train("-o other --steps 2 --skip-bad-rows --validation bad.jsonl");
   EXPECT_EQ(unjudged.status, 1);

@@ -70,7 +70,8 @@ UsableRows::UsableRows(std::span<const ManifestRow> all, bool needs_text, const 
   Require(all.empty() || !rows.empty(), "none of the {} rows can be used", all.size());
 }
 
-Dataset::Dataset(UsableRows usable, const SpeechModel& model, int64_t cache_bytes)
+Dataset::Dataset(UsableRows usable, const SpeechModel& model, int64_t cache_bytes,
+                 const BadRowHandler& on_bad_row)
     : usable_(std::move(usable)),
       model_(model),
       labels_(usable_.rows.size()),
@@ -81,9 +82,12 @@ Dataset::Dataset(UsableRows usable, const SpeechModel& model, int64_t cache_byte
     try {
       labels_[index] = model.Labels(row, vocabulary);
     } catch (const InvalidArgument& error) {
-      throw InvalidArgument(row.Blame(error.what()));
+      problems_[index] = error.what();
     }
   });
+  for (int index = 0; index < size(); ++index) {
+    if (!problems_[index].empty()) ReportBadRow(on_bad_row, row(index), problems_[index]);
+  }
   const double bytes_per_second =
       4.0 * model.front_end.options().mels / model.front_end.frame_shift();
   for (const double seconds : usable_.seconds) {

@@ -28,7 +28,8 @@ struct Examples {
 class Dataset {
  public:
   /// Features are kept once computed, for as many rows as fit in `cache_bytes`.
-  Dataset(UsableRows usable, const SpeechModel& model, int64_t cache_bytes);
+  Dataset(UsableRows usable, const SpeechModel& model, int64_t cache_bytes,
+          const BadRowHandler& on_bad_row);
 
   const ManifestRow& row(int index) const { return usable_.rows[index]; }
   int64_t size() const { return std::ssize(labels_); }

@@ -94,9 +94,9 @@ TrainStatus Train(Backend& backend, std::span<const ManifestRow> training,
 
   const SpeechModel model = MakeModel(
       backend, config, pieces, {.seed = static_cast<uint64_t>(options.seed)}, options.dropout);
-  Dataset validation_set(std::move(held_out), model, options.cache_bytes);
+  Dataset validation_set(std::move(held_out), model, options.cache_bytes, observer.on_bad_row);
   Dataset training_set(std::move(learned), model,
-                       options.cache_bytes - validation_set.cached_bytes());
+                       options.cache_bytes - validation_set.cached_bytes(), observer.on_bad_row);
   const uint64_t data =
       validation_set.Fingerprint(training_set.Fingerprint(AddToChecksum(0, pieces_file)));
   RunFolder run(folder, FormatConfig(config, options, fmt::format("{:016x}", data)), pieces_file,
