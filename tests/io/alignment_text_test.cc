@@ -42,6 +42,8 @@ TEST(Tokens, NoIdIsGuessed) {
   EXPECT_REFUSED(ParseTokens("{\"a\": 0, \"b\": 1}\n"), InvalidArgument, "JSON");
   EXPECT_REFUSED(ParseTokens("[\n\"a\",\n\"b\"\n]\n"), InvalidArgument, "JSON");
   EXPECT_REFUSED(ParseTokens("a,0\nb,1\nc,2\n"), InvalidArgument, "spaces or a tab");
+  EXPECT_REFUSED(ParseTokens("the\n##s\n▁\n"), InvalidArgument, "NeMo", "tokenizer.vocab");
+  EXPECT_EQ(ParseTokens("[UNK]\nthe\n##s\n").size(), 3U);
   EXPECT_REFUSED(ParseTokens("\n\n"), InvalidArgument, "no tokens");
 }
 

@@ -62,6 +62,18 @@ bool IsCsv(const Line& line) {
   return comma != std::string_view::npos && ParseNumber<int64_t>(line.text.substr(comma + 1));
 }
 
+// NeMo's vocab.txt leaves out SentencePiece's special pieces, however many there were, and writes
+// the others as WordPiece does. A real WordPiece list has an unknown token.
+bool IsNemoVocabulary(const TokenTable& tokens) {
+  const auto continues = [](std::string_view token) {
+    return token.starts_with("##") && token.find_first_not_of('#') != std::string_view::npos;
+  };
+  const auto unknown = [](std::string_view token) {
+    return token == "[UNK]" || token == "[unk]" || token == "<UNK>" || token == "<unk>";
+  };
+  return std::ranges::any_of(tokens, continues) && std::ranges::none_of(tokens, unknown);
+}
+
 TokenTable NumberedTokens(const std::vector<Line>& lines, bool id_first, std::string_view source) {
   const int64_t ids = MaxIdsFor(std::ssize(lines));
   TokenTable tokens;
@@ -112,6 +124,10 @@ TokenTable ListedTokens(const std::vector<Line>& lines, std::string_view source)
     }
     tokens.emplace_back(line.tail);
   }
+  Require(!IsNemoVocabulary(tokens),
+          "{} has ## pieces but no [UNK] or <unk>, like NeMo's vocab.txt, whose lines are not the "
+          "model's ids; give the tokenizer.vocab beside it, or write `token id` lines",
+          source);
   return tokens;
 }
 
