@@ -15,23 +15,34 @@
 namespace treadle::tools {
 namespace {
 
-// Says which utterances have no path, and returns how many.
-int ReportFailures(Backend& backend, const Batch& batch, const std::vector<Alignment>& alignments) {
-  const auto frames = ToVector<int64_t>(backend, batch.transcripts.logit_lengths);
-  int failures = 0;
-  for (size_t index = 0; index < alignments.size(); ++index) {
-    const Alignment& alignment = alignments[index];
-    if (std::isfinite(alignment.cost)) continue;
-    ++failures;
-    fmt::print(stderr, "treadle align: utterance {} has no path: {}\n", index,
-               std::isnan(alignment.cost) || std::isnan(alignment.loss)
-                   ? "its scores are NaN"
-                   : fmt::format("with this topology and these scores, its transcript does not "
-                                 "fit in its {} frames",
-                                 frames[index]));
+// Counts the utterances that have no path.
+class Failures {
+ public:
+  // Takes each utterance with its text, and returns why it has no path, if it has none.
+  std::optional<std::string> Add(const Alignment& alignment, std::string_view text) {
+    written_ = written_ || !text.empty();
+    if (std::isfinite(alignment.cost)) return std::nullopt;
+    ++count_;
+    return std::isnan(alignment.cost) || std::isnan(alignment.loss)
+               ? "has no path: its scores are NaN"
+               : "has no path: with this topology and these scores, its transcript does not fit in "
+                 "its frames";
   }
-  return failures;
-}
+
+  // An empty file should then not replace an older one, or pass for a result.
+  bool LeftNothing() const { return count_ > 0 && !written_; }
+
+  void Check(const LossOptions& options, size_t utterances) const {
+    Require<Error>(count_ == 0 || options.zero_infinity,
+                   "{} of {} utterances could not be aligned; any others were written "
+                   "(--zero-infinity accepts this)",
+                   count_, utterances);
+  }
+
+ private:
+  int count_ = 0;
+  bool written_ = false;
+};
 
 void RunOnCorpus(const Arguments& arguments) {
   Corpus corpus(arguments);
@@ -44,22 +55,29 @@ void RunOnCorpus(const Arguments& arguments) {
   if (arguments.Has("report"))
     report.emplace(arguments.Text("report"), corpus.model().frame_shift());
   const CorpusOptions options = corpus.Start("Aligning", /*with_output=*/!folder);
+  SpeechModel model = corpus.model();
+  model.loss.zero_infinity = true;  // So that rows with no path come here too.
+  Failures failures;
   const auto write = [&](const ManifestRow& row, const Alignment& alignment) {
-    const std::string text = writer.Format(row.id, alignment);
+    const std::string text =
+        writer.Format(row.id, alignment, model.Written(row), row.audio.offset.value_or(0));
+    const auto failure = failures.Add(alignment, text);
+    if (failure) corpus.Note(row, "it " + *failure);
     if (!folder) return corpus.Write(text);
+    if (failure) return;
     if (const auto problem = folder->Write(row.id, text)) options.on_bad_row(row, *problem);
   };
   if (report) {
-    ReviewCorpus(corpus.model(), corpus.rows(), options,
-                 [&](const ManifestRow& row, const Review& review) {
-                   write(row, review.alignment);
-                   report->Add(row.id, review);
-                 });
+    ReviewCorpus(model, corpus.rows(), options, [&](const ManifestRow& row, const Review& review) {
+      write(row, review.alignment);
+      report->Add(row, review);
+    });
   } else {
-    AlignCorpus(corpus.model(), corpus.rows(), options, write);
+    AlignCorpus(model, corpus.rows(), options, write);
   }
-  if (corpus.Finish() && report) report->Commit();
+  if ((failures.LeftNothing() || corpus.Finish()) && report) report->Commit();
   corpus.RequireAllRows();
+  failures.Check(corpus.model().loss, corpus.rows().size());
 }
 
 void RunAlign(const Arguments& arguments) {
@@ -80,18 +98,17 @@ void RunAlign(const Arguments& arguments) {
   progress.Relabel("Aligning");
   const std::vector<Alignment> alignments = loss.Align(*backend, batch.model, batch.transcripts);
   progress.Clear();
+  Failures failures;
   for (int index = 0; const Alignment& alignment : alignments) {
     const std::string id = std::to_string(index++);
-    if (output) output->Write(writer.Format(id, alignment));
-    if (folder && std::isfinite(alignment.cost)) folder->Write(id, writer.Format(id, alignment));
+    const std::string text = writer.Format(id, alignment);
+    const auto failure = failures.Add(alignment, text);
+    if (failure) fmt::print(stderr, "treadle align: utterance {} {}\n", id, *failure);
+    if (output) output->Write(text);
+    if (folder && !failure) folder->Write(id, text);
   }
-  if (output) output->Commit();
-
-  const int failures = ReportFailures(*backend, batch, alignments);
-  Require<Error>(failures == 0 || loss.options().zero_infinity,
-                 "{} of {} utterances could not be aligned; any others were written "
-                 "(--zero-infinity accepts this)",
-                 failures, alignments.size());
+  if (output && !failures.LeftNothing()) output->Commit();
+  failures.Check(loss.options(), alignments.size());
 }
 
 std::vector<FlagGroup> Flags() {

@@ -65,7 +65,7 @@ PathWriter::PathWriter(TokenTable tokens, std::optional<double> frame_shift,
 
 nb::list PathWriter::Segments(const std::vector<Segment>& segments) const {
   const auto seconds = [this](int frame) {
-    return frame_shift_ ? std::optional(frame * *frame_shift_) : std::nullopt;
+    return frame_shift_ ? std::optional(Seconds(frame, *frame_shift_)) : std::nullopt;
   };
   nb::list made;
   for (const Segment& s : segments) {
@@ -76,8 +76,8 @@ nb::list PathWriter::Segments(const std::vector<Segment>& segments) const {
   return made;
 }
 
-nb::tuple PathWriter::operator()(const Alignment& path) const {
-  const auto [tokens, words, skipped_frames] = segmenter_.Cut(path);
+nb::tuple PathWriter::operator()(const Alignment& path, std::span<const Letter> written) const {
+  const auto [tokens, words, skipped_frames] = segmenter_.Cut(path, written);
   return nb::make_tuple(path.cost, path.loss, Segments(tokens), Segments(words),
                         Segments(skipped_frames),
                         nb::bytes(path.arcs.data(), path.arcs.size() * sizeof(AlignedArc)));

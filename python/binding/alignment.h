@@ -12,7 +12,7 @@ class PathWriter {
  public:
   PathWriter(TokenTable tokens, std::optional<double> frame_shift, nb::handle segment_type);
 
-  nb::tuple operator()(const Alignment& path) const;
+  nb::tuple operator()(const Alignment& path, std::span<const Letter> written = {}) const;
 
  private:
   nb::list Segments(const std::vector<Segment>& segments) const;

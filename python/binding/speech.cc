@@ -63,13 +63,16 @@ class Speech {
   nb::list Judge(const std::vector<Row>& rows, nb::handle segment_type) {
     const PathWriter writer(Tokens(), model_.frame_shift(), segment_type);
     nb::list results;
-    for (const Review& review :
-         Collect<Review>(rows, [&](auto&&... rest) { ReviewCorpus(model_, rest...); })) {
+    const double shift = model_.frame_shift();
+    for (size_t index = 0; const Review& review : Collect<Review>(
+                               rows, [&](auto&&... rest) { ReviewCorpus(model_, rest...); })) {
       nb::list suspects;
       for (const Suspect& s : review.suspects) {
-        suspects.append(nb::make_tuple(s.written, s.heard, s.frame, s.frames, s.cost));
+        suspects.append(nb::make_tuple(s.written, s.heard, Seconds(s.frame, shift),
+                                       Seconds(s.frame + s.frames, shift), s.cost));
       }
-      results.append(nb::make_tuple(writer(review.alignment), review.misfit, suspects));
+      const std::vector<Letter> written = model_.Written(RowOf(rows[index++]));
+      results.append(nb::make_tuple(writer(review.alignment, written), review.misfit, suspects));
     }
     return results;
   }

@@ -247,6 +247,16 @@ def test_the_joint_and_the_options_give_the_models_loss(folder):
     assert losses.tolist() == pytest.approx(model.loss(RECORDINGS[:1], TEXTS[:1]), rel=1e-5)
 
 
+def test_words_are_as_written_and_marks_that_the_model_lacks_are_no_labels(folder):
+    model = treadle.load_model(folder)
+    text = "\u201cten\u201d (of) clubs;"
+    assert model.encode(text) == model.encode(TEXTS[0])
+    (review,) = model.align(RECORDINGS[1:2], [text + " X" * 20])
+    assert [word.text for word in review.words] == text.split() + ["X"] * 20
+    times = [time for one in review.words + review.suspects for time in (one.start, one.end)]
+    assert times == [round(time, 2) for time in times]
+
+
 def test_samples_and_labels_need_no_files(folder):
     model = treadle.load_model(folder)
     (review,) = model.align(RECORDINGS[:1], TEXTS[:1])

@@ -66,22 +66,14 @@ class SpeechModel:
 
     def align(self, audio: Sequence[Audio], transcripts: Sequence[Transcript]) -> list[Review]:
         """Each transcript's timed words and tokens, and its suspect words."""
-        shift, steps = self.frame_shift, self._core.loss.step_names
+        steps = self._core.loss.step_names
         return [
-            Review(
-                *path,
-                steps,
-                misfit=misfit,
-                suspects=[
-                    Suspect(written, heard, frame * shift, (frame + frames) * shift, cost)
-                    for written, heard, frame, frames, cost in suspects
-                ],
-            )
+            Review(*path, steps, misfit=misfit, suspects=[Suspect(*one) for one in suspects])
             for path, misfit, suspects in self._core.review(_rows(audio, transcripts), Segment)
         ]
 
     def encode(self, text: str) -> list[int]:
-        """The text's labels."""
+        """The text's labels. Punctuation that the model lacks has none."""
         return self._core.encode(text)
 
     def features(self, audio: Audio) -> NDArray[np.float32]:

@@ -201,6 +201,10 @@ TEST(CApi, AlignsAndNamesSteps) {
   treadle_free(text);
   const treadle_text_options ctm{.format = "ctm"};
   EXPECT_EQ(treadle_format_alignments(path, &id, 1, &ctm, &text), TREADLE_INVALID_OPTION);
+  const treadle_text_options srt{.format = "srt", .frame_shift = 1};
+  const std::array paths = {*path, *path};
+  EXPECT_TRUE(Fails(treadle_format_alignments(paths.data(), nullptr, 2, &srt, &text),
+                    TREADLE_INVALID_OPTION, "one utterance"));
   treadle_free(path);
 }
 

@@ -111,6 +111,34 @@ TEST(Words, FollowTheTablesOwnMarks) {
   EXPECT_EQ(WordsOf({"▁你", "<0xE5>", "<0xA5>", "<0xBD>", "，", "世界", "G", "PU", "了"}),
             Texts({"你", "好，", "世界", "GPU", "了"}));
   EXPECT_EQ(WordsOf({"▁안", "녕", "▁하"}), Texts({"안녕", "하"}));
+  EXPECT_EQ(WordsOf({"cat", "##s", "on", "▁", "##x"}), Texts({"cats", "on", "x"}));
+  EXPECT_EQ(
+      WordsOf({"说", "：", "“", "好", "”", "。", "「", "時", "々", "1", "2", "号", "ok", "I"}),
+      Texts({"说：", "“好”。", "「時々", "12", "号", "ok", "I"}));
+}
+
+// The table's tokens in order, one in every so many frames of 0.1 s.
+std::string Spoken(AlignmentFormat format, const TokenTable& tokens, int frames = 1) {
+  Alignment path;
+  for (int id = 0; id < std::ssize(tokens); ++id) path.arcs.push_back(Label(id, id * frames));
+  return AlignmentWriter({format, format == AlignmentFormat::kCtm, tokens, 0.1}).Format("u", path);
+}
+
+TEST(Words, LastOnlyAsLongAsWhatIsSpoken) {
+  for (const char* mark : {".\"", "]", "।", "؟"}) {
+    EXPECT_EQ(Spoken(AlignmentFormat::kCtm, {"▁(", "a", mark}, 10),
+              "u 1 1.000 0.100 (a" + std::string(mark) + " 1.0000\n");
+  }
+  EXPECT_EQ(Spoken(AlignmentFormat::kCtm, {"▁5", "%"}), "u 1 0.000 0.200 5% 1.0000\n");
+}
+
+TEST(AlignmentText, CuesEndWithSentencesAndHaveNoSpacesInChinese) {
+  EXPECT_EQ(
+      Spoken(AlignmentFormat::kSrt, {"▁(Mr.", "▁X.\"", "▁a", "▁?", "▁»", "▁b।", "▁你", "▁好"}),
+      "1\n00:00:00,000 --> 00:00:00,200\n(Mr. X.\"\n\n"
+      "2\n00:00:00,200 --> 00:00:00,500\na ? »\n\n"
+      "3\n00:00:00,500 --> 00:00:00,600\nb।\n\n"
+      "4\n00:00:00,600 --> 00:00:00,800\n你好\n\n");
 }
 
 TEST(Words, KeepEveryLetterAndCoverTheirTokens) {
@@ -154,7 +182,7 @@ TEST(AlignmentText, TsvHasOneLinePerLabelOrWord) {
             "0\t1\t2\t5\t1\t0.2500\tskipped\t-\n"
             "0\t2\t3\t5\t1\t1.0000\temitted\t6-9\n");
   EXPECT_EQ(Text(AlignmentFormat::kTsv, true),
-            "u 1\t0\t\"a\\\t2\t4\t0.2500\tpartial\t0-1\t0.080\t0.240\n"
+            "u 1\t0\t\"a\\\t2\t2\t0.2500\tpartial\t0-1\t0.080\t0.160\n"
             "u 1\t2\t好\t5\t1\t1.0000\temitted\t6-9\t0.200\t0.240\n");
 }
 
@@ -167,8 +195,20 @@ TEST(AlignmentText, CtmIsInOrderOfTime) {
             "u␣1 1 0.240 0.160 <skipped> 0.0000\n");
 }
 
+TEST(AlignmentText, TsvMergesSkippedFramesThatTouch) {
+  const Alignment path = {.arcs = {Stay(-1, 0), Label(1, 1), Stay(-1, 1, 2), Stay(-1, 4)}};
+  EXPECT_TRUE(AlignmentWriter({}).Format("0", path).ends_with("\t0-2,4-4\n"));
+}
+
+TEST(AlignmentText, TextGridMarksWhatIsSkipped) {
+  const std::string grid = Text(AlignmentFormat::kTextGrid, false);
+  for (const char* text : {R"("<partial>""a\")", R"("<skipped>\")", R"("<skipped>")", R"("好")"}) {
+    EXPECT_NE(grid.find(text), std::string::npos) << text;
+  }
+}
+
 TEST(AlignmentText, JsonSaysWhenThereIsNoPath) {
-  EXPECT_EQ(Text(AlignmentFormat::kJsonLines, false, {kInf, kInf, {}}),
+  EXPECT_EQ(Text(AlignmentFormat::kJsonLines, false, {kInf, 0, {}}),
             R"({"id":"u 1","aligned":false,"cost":null,"loss":null,"tokens":[],"words":[],)"
             "\"skipped_frames\":[]}\n");
 }
@@ -177,6 +217,9 @@ TEST(AlignmentText, RefusesWhatItCannotGive) {
   EXPECT_REFUSED(AlignmentWriter({.words = true}), OptionError, "needs tokens");
   EXPECT_REFUSED(AlignmentWriter({.format = AlignmentFormat::kCtm}), OptionError, "frame_shift");
   EXPECT_REFUSED(AlignmentWriter({.frame_shift = 0}), OptionError, "frame_shift is 0");
+  EXPECT_REFUSED(
+      AlignmentWriter({.format = AlignmentFormat::kCtm, .frame_shift = 1}).Format("", kPath),
+      InvalidArgument, "id is empty");
   EXPECT_REFUSED(Segmenter({"a", "b"}).Cut(kPath), InvalidArgument, "id 2", "position 1");
 }
 

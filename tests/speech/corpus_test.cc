@@ -14,6 +14,8 @@
 #include "treadle/base/check.h"
 #include "treadle/base/text.h"
 #include "treadle/io/alignment_writer.h"
+#include "treadle/io/input_file.h"
+#include "treadle/io/words.h"
 #include "treadle/model/conformer.h"
 
 namespace treadle::testing {
@@ -204,6 +206,95 @@ TEST_F(Tones, EachUtteranceGetsAFileOfItsOwn) {
                 "c b\r\n\r\na\tc\r\n");
   EXPECT_EQ(Run("align --audio x.wav --text-file x.txt -o x.TextGrid").status, 0);
   EXPECT_EQ(folder_.Read("x.TextGrid"), folder_.Read("grids/good.TextGrid"));
+}
+
+TEST_F(Tones, WordsAndSuspectsAreAsWritten) {
+  WriteCorpus();
+  const std::string command = "align --audio x.wav --text '“c b—a” (b);' --format srt";
+  EXPECT_PRED2(Contains, Run(command + " --report r.tsv").out, "\n“c b—a” (b);\n");
+  EXPECT_TRUE(folder_.Read("r.tsv").ends_with("[(b);] heard as [c]\n")) << folder_.Read("r.tsv");
+  const std::vector<float> samples = Tune("cbac");
+  EXPECT_EQ(ReviewOf({.text = "b/b/a/b", .samples = samples}).suspects.size(), 1U);
+}
+
+TEST_F(Tones, TimesCountFromTheStartOfTheFile) {
+  std::vector<float> samples(1600000);
+  std::ranges::copy(Tune("cb"), std::back_inserter(samples));
+  WriteAudio(folder_.Path("x.wav"), samples, 16000);
+  folder_.Write("m.jsonl", R"({"audio_filepath": "x.wav", "offset": 100, "text": "c a"})");
+  for (const auto& [flags, time] : {std::pair("--format tsv", "\t100."),
+                                    {"--format ctm", "x 1 100."},
+                                    {"--format jsonl", R"("start":100)"},
+                                    {"--format srt", "\n00:01:40,"},
+                                    {"--format textgrid", "xmin = 100"},
+                                    {"-o x.tsv --report -", "\t100."}}) {
+    EXPECT_PRED2(Contains, Run(fmt::format("align --manifest m.jsonl {}", flags)).out, time);
+  }
+}
+
+TEST_F(Tones, ARowWithNoPathIsNamedAndOnlyJsonHasIt) {
+  WriteAudio(folder_.Path("x.wav"), Tune("a"), 16000);
+  for (const int status : {1, 0}) {
+    const std::string command =
+        fmt::format("align --audio x.wav --text '{}' --topology modified {}",
+                    Spaced(RandomWords(1, 99)), status == 0 ? "--zero-infinity" : "");
+    const Finished outcome = Run(command + " -o x.jsonl");
+    EXPECT_EQ(outcome.status, status);
+    EXPECT_PRED2(Contains, outcome.err, "it has no path");
+    EXPECT_PRED2(Contains, folder_.Read("x.jsonl"), R"("aligned":false,"cost":null,"loss":null)");
+    Run(command + " -o x.srt");
+    Run(command + " --format srt -o cues/");
+    EXPECT_EQ(folder_.Run("find . -name '*.srt'").out, "");
+  }
+}
+
+// The words of a text, each with its labels' names in brackets.
+std::string Placed(std::unique_ptr<Tokenizer> tokenizer, const std::string& text) {
+  const SpeechModel model = {.tokenizer = std::move(tokenizer)};
+  Alignment path;
+  for (const int label : model.Labels({.text = text}, {.tokens = 1000, .blank = 999})) {
+    path.arcs.push_back({.unit = label, .advances = true, .emits = true});
+  }
+  const Segments cut =
+      Segmenter(model.tokenizer->tokens()).Cut(path, model.Written({.text = text}));
+  std::string placed;
+  for (const Segment& word : cut.words) {
+    placed += (word.spaced && !placed.empty() ? " " : "") + word.text + "[";
+    for (int at = 0; at < word.labels; ++at) placed += cut.tokens[word.position + at].text;
+    placed += "]";
+  }
+  return placed;
+}
+
+std::unique_ptr<Tokenizer> Pieces() {
+  return JsonTokenizer(ReadFile(TREADLE_TEST_DATA "/speech/parakeet/tokenizer.json"), "");
+}
+
+TEST(WrittenWords, KeepTheirTextAndGetTheirOwnLabels) {
+  EXPECT_EQ(Placed(Pieces(), "“ten.” of—the & « fit » XYs"),
+            "“ten.”[▁ten] of—[▁of]the &[▁the] « fit »[▁fit] XYs[<unk>s]");
+  EXPECT_EQ(Placed(Pieces(), "你好a語 cafe\u0301"),
+            "你好[<unk>]a[a]語[<unk>] cafe\u0301[▁cafe<unk>]");
+  const std::string digits = ReadFile(TREADLE_TEST_DATA "/speech/digits.model");
+  EXPECT_EQ(Placed(SentencePieceTokenizer(digits, ""), "(five)—one"), "(five)—[▁five]one[one]");
+  EXPECT_EQ(Placed(CharacterTokenizer({" ", "'", "a", "你", "好", "。"}), "a’a; 你，「好」。"),
+            "a’a;[a'a] 你，[你]「好」。[好。]");
+}
+
+TEST(WrittenWords, JoinUpToTheText) {
+  const std::vector<std::string> parts = {" ten",   " of ",   "a",     "語", "X",
+                                          "“",      "”",      "—",     " (", "…",
+                                          "\uFB01", "\u0301", "<pad>", "’",  " & "};
+  Random random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::string text = "”a";
+    for (int part = 0; part < 8; ++part) text += parts[random.Int(0, 14)];
+    std::string placed = Placed(Pieces(), text);
+    for (size_t at = 0; (at = placed.find('[')) != std::string::npos;) {
+      placed.erase(at, placed.find(']') + 1 - at);
+    }
+    EXPECT_EQ(placed, Respaced(text));
+  }
 }
 
 std::string Written(AlignmentFormat format) {

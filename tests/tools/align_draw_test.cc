@@ -56,11 +56,10 @@ TEST_F(Tools, AlignGivesLabelsAndWords) {
             "0\t0\t1\t1\t1\t1.0000\temitted\t-\n0\t1\t2\t1\t1\t1.0000\temitted\t-\n");
   const std::string named =
       "treadle align sure.npz --blank 0 --tokens tokens.txt --frame-shift 0.04";
-  EXPECT_EQ(Out(named + " --words -o a.ctm && cat a.ctm"),
-            "0 1 0.040 0.040 \"好 1.0000\n0 1 0.040 0.040 \\ 1.0000\n");
+  EXPECT_EQ(Out(named + " --words -o a.ctm && cat a.ctm"), "0 1 0.040 0.040 \"好\\ 1.0000\n");
   const auto line = nlohmann::json::parse(Out(named + " --format jsonl"));
   EXPECT_EQ(line["tokens"][1]["text"], "\\");
-  EXPECT_EQ(line["words"][0]["text"], "\"好");
+  EXPECT_EQ(line["words"][0]["text"], "\"好\\");
   EXPECT_EQ(line["words"][0]["end"], 0.08);
   ExpectFailure(named + " -o tokens.txt", 2, "overwrite");
   ExpectFailure("treadle align sure.npz --blank 0 --words", 2, "needs tokens");

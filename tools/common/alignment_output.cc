@@ -22,7 +22,7 @@ AlignmentFormat ReadAlignmentFormat(const Arguments& arguments) {
 std::optional<AlignmentFolder> AlignmentFolder::Open(const Arguments& arguments,
                                                      size_t utterances) {
   const AlignmentFormat format = ReadAlignmentFormat(arguments);
-  if (format != AlignmentFormat::kTextGrid && format != AlignmentFormat::kSrt) return std::nullopt;
+  if (!HoldsOneUtterance(format)) return std::nullopt;
   AlignmentFolder folder;
   folder.path_ = arguments.Text("output", "-");
   folder.ending_ = format == AlignmentFormat::kSrt ? ".srt" : ".TextGrid";
@@ -52,17 +52,18 @@ std::optional<std::string> AlignmentFolder::Write(const std::string& id, std::st
   return std::nullopt;
 }
 
-void CorpusReport::Add(const std::string& id, const Review& review) {
+void CorpusReport::Add(const ManifestRow& row, const Review& review) {
   const Alignment& path = review.alignment;
   const auto labels =
       std::max<int64_t>(1, std::ranges::count(path.arcs, true, &AlignedArc::advances));
   const bool aligned = std::isfinite(path.cost);
   const double misfit = aligned ? review.misfit : HUGE_VAL;
   const double loss = aligned ? path.loss / static_cast<double>(labels) : HUGE_VAL;
-  std::string text = fmt::format("{}\t{:.3f}\t{:.3f}\t{}\t{}", id, misfit, loss, review.words,
+  std::string text = fmt::format("{}\t{:.3f}\t{:.3f}\t{}\t{}", row.id, misfit, loss, review.words,
                                  review.suspects.size());
   for (const Suspect& suspect : review.suspects) {
-    text += fmt::format("\t{:.2f} [{}] heard as [{}]", suspect.frame * frame_shift_,
+    text += fmt::format("\t{:.2f} [{}] heard as [{}]",
+                        Seconds(suspect.frame, frame_shift_, row.audio.offset.value_or(0)),
                         suspect.written, suspect.heard);
   }
   lines_.push_back({{misfit, loss}, text + '\n'});

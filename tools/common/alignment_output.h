@@ -36,7 +36,7 @@ class CorpusReport {
   CorpusReport(const std::string& path, double frame_shift)
       : file_(path), frame_shift_(frame_shift) {}
 
-  void Add(const std::string& id, const Review& review);
+  void Add(const ManifestRow& row, const Review& review);
   void Commit();
 
  private:

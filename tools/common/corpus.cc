@@ -150,11 +150,15 @@ CorpusOptions Corpus::Start(std::string label, bool with_output) {
     progress_->Advance(rows);
   };
   options.on_bad_row = [this](const ManifestRow& row, const std::string& problem) {
-    progress_->Clear();
-    fmt::print(stderr, "{}\n", row.Blame(problem));
+    Note(row, problem);
     ++bad_rows_;
   };
   return options;
+}
+
+void Corpus::Note(const ManifestRow& row, const std::string& problem) {
+  progress_->Clear();
+  fmt::print(stderr, "{}\n", row.Blame(problem));
 }
 
 void Corpus::Write(std::string_view text) {

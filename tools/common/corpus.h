@@ -33,6 +33,8 @@ class Corpus {
   /// bad rows on stderr.
   CorpusOptions Start(std::string label, bool with_output = true);
   void Write(std::string_view text);
+  /// Names the row on stderr.
+  void Note(const ManifestRow& row, const std::string& problem);
   /// Commits the output, unless every row was bad. Returns whether it did.
   bool Finish();
   /// Throws Error if there were bad rows.

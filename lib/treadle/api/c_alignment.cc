@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "treadle/api/c_call.h"
+#include "treadle/base/check.h"
 #include "treadle/io/alignment_writer.h"
 
 namespace treadle::c {
@@ -34,9 +35,11 @@ Alignment Import(const treadle_alignment& alignment) {
   return path;
 }
 
-AlignmentWriter WriterFor(const treadle_text_options& given) {
+AlignmentWriter WriterFor(const treadle_text_options& given, int64_t count) {
   AlignmentTextOptions options{.words = given.words != 0};
   if (given.format != nullptr) options.format = ParseAlignmentFormat(given.format);
+  Require<OptionError>(count <= 1 || !HoldsOneUtterance(options.format),
+                       "count is {}, but a TextGrid or SRT file holds one utterance", count);
   if (given.tokens != nullptr) options.tokens = ParseTokens(given.tokens);
   if (given.frame_shift != 0) options.frame_shift = given.frame_shift;
   return AlignmentWriter(std::move(options));
@@ -66,7 +69,7 @@ treadle_status treadle_format_alignments(const treadle_alignment* alignments,
   return Guard([&] {
     Given("text", text) = nullptr;
     const auto writer =
-        treadle::c::WriterFor(options != nullptr ? *options : treadle_text_options{});
+        treadle::c::WriterFor(options != nullptr ? *options : treadle_text_options{}, count);
     std::string lines;
     for (int64_t index = 0; index < count; ++index) {
       const std::string id = ids != nullptr ? &Given("an id", ids[index]) : std::to_string(index);

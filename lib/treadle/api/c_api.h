@@ -217,7 +217,7 @@ TREADLE_API treadle_status treadle_align(const treadle_loss* loss, const treadle
 
 /** docs/alignment.md describes the formats. */
 typedef struct treadle_text_options {
-  const char* format; /**< "tsv", "jsonl" or "ctm". NULL is "tsv". */
+  const char* format; /**< "tsv" or NULL, "jsonl", "ctm"; for one utterance "textgrid", "srt". */
   const char* tokens; /**< The contents of a token table's file, or NULL. */
   int32_t words;      /**< Nonzero gives a line per word in place of one per token. */
   double frame_shift; /**< Seconds per frame, or 0. */

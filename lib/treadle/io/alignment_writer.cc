@@ -24,17 +24,23 @@ int End(const Segment& segment) { return segment.frame + segment.frames; }
 // Each run of skipped frames goes on the line of the first segment that ends after it, and the
 // runs that are left on the last line: so there is still one line per label.
 std::string Tsv(std::string_view id, const std::vector<Segment>& lines,
-                const std::vector<Segment>& runs, const AlignmentTextOptions& options) {
+                const std::vector<Segment>& runs, const AlignmentTextOptions& options,
+                double offset) {
   std::string text;
   auto out = std::back_inserter(text);
   const std::string name = Printable(id);
   auto run = runs.begin();
   for (const Segment& line : lines) {
     std::vector<std::string> skipped;
+    int begin = 0;
     for (; run != runs.end() &&
            (run->position < line.position + line.labels || &line == &lines.back());
          ++run) {
-      skipped.push_back(fmt::format("{}-{}", run->frame, End(*run) - 1));
+      if (skipped.empty() || End(run[-1]) != run->frame) {
+        begin = run->frame;
+        skipped.emplace_back();
+      }
+      skipped.back() = fmt::format("{}-{}", begin, End(*run) - 1);
     }
     if (skipped.empty()) skipped.emplace_back("-");
     fmt::format_to(out, "{}\t{}\t{}\t{}\t{}\t{:.4f}\t{}\t{}", name, line.position,
@@ -42,7 +48,8 @@ std::string Tsv(std::string_view id, const std::vector<Segment>& lines,
                    line.confidence, Status(line), fmt::join(skipped, ","));
     if (!options.words && !options.tokens.empty()) text += '\t' + Printable(line.text);
     if (const Shift shift = options.frame_shift) {
-      fmt::format_to(out, "\t{:.3f}\t{:.3f}", line.frame * *shift, End(line) * *shift);
+      fmt::format_to(out, "\t{:.3f}\t{:.3f}", Seconds(line.frame, *shift, offset),
+                     Seconds(End(line), *shift, offset));
     }
     text += '\n';
   }
@@ -51,12 +58,13 @@ std::string Tsv(std::string_view id, const std::vector<Segment>& lines,
 
 // CTM's confidence is that the word was said, so what the path skips has none.
 std::string Ctm(std::string_view id, const std::vector<Segment>& lines,
-                const std::vector<Segment>& runs, double shift) {
+                const std::vector<Segment>& runs, double shift, double offset) {
+  Require(!id.empty(), "the id is empty, but a CTM line starts with it");
   std::string text;
   const std::string name = Visible(id);
   const auto write = [&](const Segment& segment, std::string_view word, float confidence) {
     fmt::format_to(std::back_inserter(text), "{} 1 {:.3f} {:.3f} {} {:.4f}\n", name,
-                   segment.frame * shift, segment.frames * shift, word, confidence);
+                   Seconds(segment.frame, shift, offset), segment.frames * shift, word, confidence);
   };
   auto run = runs.begin();
   for (const Segment& line : lines) {
@@ -71,9 +79,7 @@ std::string JsonNumber(double value) {
   return std::isfinite(value) ? fmt::format("{}", value) : "null";
 }
 
-double Rounded(double value, double parts) { return std::round(value * parts) / parts; }
-
-std::string JsonList(const std::vector<Segment>& segments, Shift shift) {
+std::string JsonList(const std::vector<Segment>& segments, Shift shift, double offset) {
   std::string text = "[";
   auto out = std::back_inserter(text);
   for (const Segment& segment : segments) {
@@ -84,24 +90,28 @@ std::string JsonList(const std::vector<Segment>& segments, Shift shift) {
     }
     fmt::format_to(out, R"("frame":{},"frames":{},)", segment.frame, segment.frames);
     if (shift) {
-      fmt::format_to(out, R"("start":{},"end":{},)", Rounded(segment.frame * *shift, 1e6),
-                     Rounded(End(segment) * *shift, 1e6));
+      fmt::format_to(out, R"("start":{},"end":{},)", Seconds(segment.frame, *shift, offset),
+                     Seconds(End(segment), *shift, offset));
     }
-    fmt::format_to(out, R"("confidence":{}}})", JsonNumber(Rounded(segment.confidence, 1e4)));
+    fmt::format_to(out, R"("confidence":{}}})",
+                   JsonNumber(std::round(segment.confidence * 1e4) / 1e4));
   }
   return text + "]";
 }
 
 std::string JsonLine(std::string_view id, const Alignment& alignment, const Segments& segments,
-                     const AlignmentTextOptions& options) {
-  const Shift shift = options.frame_shift;
+                     const AlignmentTextOptions& options, double offset) {
+  const auto list = [&](const std::vector<Segment>& some) {
+    return JsonList(some, options.frame_shift, offset);
+  };
+  const bool aligned = std::isfinite(alignment.cost);
   return fmt::format(
       R"({{"id":{},"aligned":{},"cost":{},"loss":{},"tokens":{},{}"skipped_frames":{}}})"
       "\n",
-      JsonString(id), std::isfinite(alignment.cost), JsonNumber(alignment.cost),
-      JsonNumber(alignment.loss), JsonList(segments.tokens, shift),
-      options.tokens.empty() ? "" : fmt::format(R"("words":{},)", JsonList(segments.words, shift)),
-      JsonList(segments.skipped_frames, shift));
+      JsonString(id), aligned, JsonNumber(alignment.cost),
+      aligned ? JsonNumber(alignment.loss) : "null", list(segments.tokens),
+      options.tokens.empty() ? "" : fmt::format(R"("words":{},)", list(segments.words)),
+      list(segments.skipped_frames));
 }
 
 }  // namespace
@@ -125,24 +135,26 @@ AlignmentWriter::AlignmentWriter(AlignmentTextOptions options)
       "CTM, TextGrid and SRT are in seconds, so they need frame_shift, such as 0.04");
 }
 
-std::string AlignmentWriter::Format(std::string_view id, const Alignment& alignment) const {
-  const Segments segments = segmenter_.Cut(alignment);
+std::string AlignmentWriter::Format(std::string_view id, const Alignment& alignment,
+                                    std::span<const Letter> written, double offset) const {
+  const Segments segments = segmenter_.Cut(alignment, written);
   if (options_.format == AlignmentFormat::kJsonLines) {
-    return JsonLine(id, alignment, segments, options_);
+    return JsonLine(id, alignment, segments, options_, offset);
   }
   if (options_.format == AlignmentFormat::kSrt) {
     const bool named = !options_.tokens.empty();
-    return Srt(named ? segments.words : segments.tokens, !options_.words, *options_.frame_shift);
+    return Srt(named ? segments.words : segments.tokens, !options_.words, *options_.frame_shift,
+               offset);
   }
   if (options_.format == AlignmentFormat::kTextGrid) {
     if (alignment.arcs.empty()) return "";
     const AlignedArc& last = alignment.arcs.back();
-    return TextGrid(segments, last.frame + std::max(1, last.frames), *options_.frame_shift);
+    return TextGrid(segments, last.frame + std::max(1, last.frames), *options_.frame_shift, offset);
   }
   const std::vector<Segment>& lines = options_.words ? segments.words : segments.tokens;
   return options_.format == AlignmentFormat::kTsv
-             ? Tsv(id, lines, segments.skipped_frames, options_)
-             : Ctm(id, lines, segments.skipped_frames, *options_.frame_shift);
+             ? Tsv(id, lines, segments.skipped_frames, options_, offset)
+             : Ctm(id, lines, segments.skipped_frames, *options_.frame_shift, offset);
 }
 
 }  // namespace treadle

@@ -14,6 +14,11 @@ enum class AlignmentFormat { kTsv, kJsonLines, kCtm, kTextGrid, kSrt };
 /// "tsv", "jsonl", "ctm", "textgrid" or "srt". Throws OptionError.
 TREADLE_API AlignmentFormat ParseAlignmentFormat(std::string_view name);
 
+/// Whether a file of this format holds one utterance only.
+inline bool HoldsOneUtterance(AlignmentFormat format) {
+  return format == AlignmentFormat::kTextGrid || format == AlignmentFormat::kSrt;
+}
+
 struct AlignmentTextOptions {
   AlignmentFormat format = AlignmentFormat::kTsv;
   /// A line per word in place of one per token, or in SRT per phrase. JSON Lines and TextGrid
@@ -29,8 +34,9 @@ class TREADLE_API AlignmentWriter {
   explicit AlignmentWriter(AlignmentTextOptions options);
 
   /// One utterance's lines. In TextGrid and SRT they are a whole file. Without a path, only JSON
-  /// Lines has any.
-  std::string Format(std::string_view id, const Alignment& alignment) const;
+  /// Lines has any. `written` is as for Segmenter::Cut(), and `offset` is the time of frame 0.
+  std::string Format(std::string_view id, const Alignment& alignment,
+                     std::span<const Letter> written = {}, double offset = 0) const;
 
  private:
   AlignmentTextOptions options_;

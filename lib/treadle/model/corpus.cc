@@ -14,6 +14,8 @@ constexpr int kMaxPoolBatches = 8;
 constexpr int kMaxPoolRows = 1 << 14;
 constexpr int kMaxAttentionFrames = 2048;
 
+using RowBatch = std::span<const ManifestRow* const>;
+
 // Rows that have been read, side by side. A bad one has a problem and no features.
 struct Pool {
   std::vector<Tensor> features;
@@ -52,22 +54,24 @@ Pool Read(const SpeechModel& model, std::span<const ManifestRow> rows, bool with
   return pool;
 }
 
-// `compute` takes a batch's features and labels, and returns a vector of results.
+// `compute` takes a batch's features, labels and rows, and returns a vector of results.
 template <class Result, class Compute>
-std::vector<Result> RunPool(Pool& pool, double batch_seconds, const CorpusOptions& options,
-                            const Compute& compute) {
+std::vector<Result> RunPool(Pool& pool, std::span<const ManifestRow> all, double batch_seconds,
+                            const CorpusOptions& options, const Compute& compute) {
   std::vector<Result> results(pool.size());
   for (std::vector<int>& batch : CutIntoBatches(pool.seconds, pool.seconds, batch_seconds)) {
     const int64_t rows = std::ssize(batch);
     std::erase_if(batch, [&](int index) { return !pool.problems[index].empty(); });
     std::vector<Tensor> features;
     std::vector<std::vector<int>> labels;
+    std::vector<const ManifestRow*> own;
     for (const int index : batch) {
+      own.push_back(&all[index]);
       features.push_back(std::move(pool.features[index]));
       labels.push_back(std::move(pool.labels[index]));
     }
     if (!batch.empty()) {
-      for (size_t at = 0; Result & result : compute(features, labels)) {
+      for (size_t at = 0; Result & result : compute(features, labels, own)) {
         results[batch[at++]] = std::move(result);
       }
     }
@@ -86,7 +90,8 @@ void Run(const SpeechModel& model, std::span<const ManifestRow> rows, bool with_
   // The first pools are small, so that the first results come soon.
   for (int batches = 1; !rows.empty(); batches = std::min(2 * batches, kMaxPoolBatches)) {
     Pool pool = Read(model, rows, with_labels, batches * batch_seconds);
-    const std::vector<Result> results = RunPool<Result>(pool, batch_seconds, options, compute);
+    const std::vector<Result> results =
+        RunPool<Result>(pool, rows, batch_seconds, options, compute);
     for (int64_t index = 0; index < pool.size(); ++index) {
       if (pool.problems[index].empty()) {
         handle(rows[index], results[index]);
@@ -121,8 +126,8 @@ void RunAligning(const SpeechModel& model, std::span<const ManifestRow> rows,
                      : "it has no path: the topology cannot fit its labels into its frames");
   };
   Run(model, rows, /*with_labels=*/true, options, checked,
-      [&](std::span<const Tensor> features, nn::LabelBatch labels) {
-        return align(model, loss, Prepare(model, features, labels));
+      [&](std::span<const Tensor> features, nn::LabelBatch labels, RowBatch own) {
+        return align(loss, Prepare(model, features, labels), own);
       });
 }
 
@@ -148,7 +153,7 @@ void TranscribeCorpus(const SpeechModel& model, std::span<const ManifestRow> row
                       const SearchOptions& search, const CorpusOptions& options,
                       const RowHandler<Hypothesis>& handle) {
   Run(model, rows, /*with_labels=*/false, options, handle,
-      [&](std::span<const Tensor> features, nn::LabelBatch /*labels*/) {
+      [&](std::span<const Tensor> features, nn::LabelBatch /*labels*/, RowBatch /*own*/) {
         return Search(model, features, search);
       });
 }
@@ -157,19 +162,25 @@ void ScoreCorpus(const SpeechModel& model, std::span<const ManifestRow> rows,
                  const CorpusOptions& options, const RowHandler<double>& handle) {
   const Loss loss(model.loss);
   Run(model, rows, /*with_labels=*/true, options, handle,
-      [&](std::span<const Tensor> features, nn::LabelBatch labels) {
+      [&](std::span<const Tensor> features, nn::LabelBatch labels, RowBatch /*own*/) {
         return ScoreBatch(model, loss, Prepare(model, features, labels));
       });
 }
 
 void AlignCorpus(const SpeechModel& model, std::span<const ManifestRow> rows,
                  const CorpusOptions& options, const RowHandler<Alignment>& handle) {
-  RunAligning(model, rows, options, handle, AlignBatch);
+  RunAligning(model, rows, options, handle,
+              [&](const Loss& loss, const nn::JointBatch& batch, RowBatch /*own*/) {
+                return AlignBatch(model, loss, batch);
+              });
 }
 
 void ReviewCorpus(const SpeechModel& model, std::span<const ManifestRow> rows,
                   const CorpusOptions& options, const RowHandler<Review>& handle) {
-  RunAligning(model, rows, options, handle, ReviewBatch);
+  RunAligning(model, rows, options, handle,
+              [&](const Loss& loss, const nn::JointBatch& batch, RowBatch own) {
+                return ReviewBatch(model, loss, batch, own);
+              });
 }
 
 nn::JointBatch PrepareBatch(const SpeechModel& model, std::span<const ManifestRow> rows) {

@@ -71,15 +71,16 @@ class Reviewer {
     return alignments;
   }
 
-  Review Judge(int b, Alignment alignment) {
+  Review Judge(int b, Alignment alignment, std::span<const Letter> letters) {
     Review review = {std::move(alignment)};
     if (!std::isfinite(review.alignment.cost)) return review;
-    const Words written = reader_.Read(review.alignment);
+    const Words written = reader_.Read(review.alignment, letters);
     const Words heard = reader_.Read(heard_[b]);
     Matches matches = MatchWords(written, heard);
     matches.emplace_back(written.size(), heard.size());
     for (int i = 0, j = 0; const auto& [end_i, end_j] : matches) {
       if (end_i > i || end_j > j) {
+        if (written.Continues(end_i)) continue;  // A written word is one suspect at most.
         const Segment text = written.Joined(i, end_i);
         const Segment sound = heard.Joined(j, end_j);
         const Segment& place = end_i > i ? text : sound;
@@ -113,8 +114,7 @@ class Reviewer {
     const int from = before.position + (same_word ? 0 : before.labels);
     if (end == words.size()) return {reach(from), path.arcs.end()};
     const Segment& after = words.segments[end];
-    const bool shared = end > 0 && words.segments[end - 1].position == after.position;
-    return {reach(from), reach(after.position + (shared ? after.labels : 1))};
+    return {reach(from), reach(after.position + 1)};
   }
 
   nn::Sequences Encoded() {
@@ -216,11 +216,13 @@ std::optional<OwnedBand> BandIfLong(const SpeechModel& model, const Loss& loss,
 }
 
 std::vector<Review> ReviewBatch(const SpeechModel& model, const Loss& loss,
-                                const nn::JointBatch& batch) {
+                                const nn::JointBatch& batch,
+                                std::span<const ManifestRow* const> rows) {
   Reviewer reviewer(model, loss, batch);
   std::vector<Review> reviews;
   for (int b = 0; Alignment & alignment : reviewer.Align()) {
-    reviews.push_back(reviewer.Judge(b++, std::move(alignment)));
+    const auto letters = b < std::ssize(rows) ? model.Written(*rows[b]) : std::vector<Letter>();
+    reviews.push_back(reviewer.Judge(b++, std::move(alignment), letters));
   }
   return reviews;
 }

@@ -41,8 +41,10 @@ TREADLE_API std::vector<double> ScoreBatch(const SpeechModel& model, const Loss&
 TREADLE_API std::optional<OwnedBand> BandIfLong(const SpeechModel& model, const Loss& loss,
                                                 const nn::JointBatch& batch);
 
-/// AlignBatch(), and the suspects. Case and punctuation make no word a suspect.
+/// AlignBatch(), and the suspects. Case and punctuation make no word a suspect. `rows` are
+/// the batch's, if given; suspects then have their text as it is written.
 TREADLE_API std::vector<Review> ReviewBatch(const SpeechModel& model, const Loss& loss,
-                                            const nn::JointBatch& batch);
+                                            const nn::JointBatch& batch,
+                                            std::span<const ManifestRow* const> rows = {});
 
 }  // namespace treadle

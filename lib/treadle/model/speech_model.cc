@@ -8,6 +8,7 @@
 
 #include "treadle/base/check.h"
 #include "treadle/base/text.h"
+#include "treadle/io/letters.h"
 #include "treadle/io/unicode.h"
 #include "treadle/io/words.h"
 #include "treadle/model/checkpoint.h"
@@ -43,7 +44,7 @@ std::vector<int> SpeechModel::Labels(const ManifestRow& row, const Vocabulary& v
   if (!row.problem.empty()) throw InvalidArgument(row.problem);
   Require(row.tokens || row.text, R"(it has neither "text" nor "tokens")");
   Require(row.tokens || tokenizer, R"(the model has no tokenizer, so the row needs "tokens")");
-  std::vector<int> labels = row.tokens ? *row.tokens : tokenizer->Encode(*row.text);
+  std::vector<int> labels = row.tokens ? *row.tokens : LabelsOf(*tokenizer, *row.text);
   for (const int label : labels) {
     if (label < 0 || label >= vocabulary.tokens) {
       Fail("it has the token {}, but the model's are 0 to {}", label, vocabulary.tokens - 1);
@@ -53,10 +54,16 @@ std::vector<int> SpeechModel::Labels(const ManifestRow& row, const Vocabulary& v
     }
   }
   if (row.tokens && row.text && tokenizer && Text(labels) != Respaced(*row.text)) {
-    Require(Text(labels) == Text(tokenizer->Encode(*row.text)),
+    Require(Text(labels) == Text(LabelsOf(*tokenizer, *row.text)) ||
+                Text(labels) == Text(tokenizer->Encode(*row.text)),
             R"(its "tokens" spell "{}", which is not its "text")", Excerpt(Text(labels)));
   }
   return labels;
+}
+
+std::vector<Letter> SpeechModel::Written(const ManifestRow& row) const {
+  if (row.tokens || !row.text || !tokenizer) return {};
+  return LettersOf(*tokenizer, *row.text);
 }
 
 std::string SpeechModel::Text(std::span<const int> labels) const {

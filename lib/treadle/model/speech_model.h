@@ -8,6 +8,7 @@
 
 #include "treadle/io/features.h"
 #include "treadle/io/manifest.h"
+#include "treadle/io/segments.h"
 #include "treadle/io/tokenizer.h"
 #include "treadle/model/transducer.h"
 
@@ -35,9 +36,12 @@ struct TREADLE_API SpeechModel {
 
   /// The row's features, on the host. Throws InvalidArgument if it is bad or has no frames.
   Tensor Features(const ManifestRow& row) const;
-  /// The row's `tokens`, or else its tokenised text. Throws InvalidArgument if it has neither, or
-  /// if a token is not a label of `vocabulary`.
+  /// The row's `tokens`, or else its tokenised text, less any punctuation that the model lacks.
+  /// Throws InvalidArgument if it has neither, or if a token is not a label of `vocabulary`.
   std::vector<int> Labels(const ManifestRow& row, const Vocabulary& vocabulary) const;
+  /// The row's text as it is written, from which a Segmenter makes words. Empty if its labels are
+  /// not from its text.
+  std::vector<Letter> Written(const ManifestRow& row) const;
   /// Without a tokenizer, the ids with spaces between them.
   std::string Text(std::span<const int> labels) const;
 

@@ -85,12 +85,16 @@ bool Words::Key::operator==(const Key& other) const {
   return id == other.id && std::abs(seconds - other.seconds) <= kSameTime;
 }
 
+bool Words::Continues(int index) const {
+  return index > 0 && index < size() && segments[index].position == segments[index - 1].position;
+}
+
 Segment Words::Joined(int first, int end) const {
   if (first == end) return {};
   Segment all = segments[first];
   for (int index = first + 1; index < end; ++index) {
     const Segment& word = segments[index];
-    if (word.position != segments[index - 1].position) all.text += " " + word.text;
+    if (!Continues(index)) all.text += (word.spaced ? " " : "") + word.text;
     all.frames = std::max(all.frames, word.frame + word.frames - all.frame);
   }
   return all;
@@ -99,8 +103,8 @@ Segment Words::Joined(int first, int end) const {
 WordReader::WordReader(const SpeechModel& model)
     : model_(model), segmenter_(model.tokenizer ? model.tokenizer->tokens() : TokenTable()) {}
 
-Words WordReader::Read(const Alignment& path) {
-  const Segments cut = segmenter_.Cut(path);
+Words WordReader::Read(const Alignment& path, std::span<const Letter> written) {
+  const Segments cut = segmenter_.Cut(path, written);
   Words words;
   for (const Segment& segment : model_.tokenizer ? cut.words : cut.tokens) {
     const std::string plain = WithoutCaseAndPunctuation(segment.text);

@@ -25,6 +25,8 @@ struct Words {
   std::vector<Key> keys;
 
   int size() const { return static_cast<int>(keys.size()); }
+  /// Whether it is a later part of what is written as one word.
+  bool Continues(int index) const;
   /// The words from `first` to before `end` as one.
   Segment Joined(int first, int end) const;
 };
@@ -33,7 +35,7 @@ struct Words {
 class WordReader {
  public:
   explicit WordReader(const SpeechModel& model);
-  Words Read(const Alignment& path);
+  Words Read(const Alignment& path, std::span<const Letter> written = {});
 
  private:
   const SpeechModel& model_;
