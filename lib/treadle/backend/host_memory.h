@@ -8,7 +8,7 @@ namespace treadle {
 
 /// Asks for huge pages behind a large block. First touching it in small pages can cost several
 /// times as much as writing it.
-TREADLE_API void AdviseHugePages(void* data, size_t bytes);
+void AdviseHugePages(void* data, size_t bytes);
 
 TREADLE_API std::shared_ptr<Allocator> HostAllocator();
 

@@ -204,10 +204,10 @@ void AskForHugePages(const Cells& cells, const Rows& gradient, int outputs) {
 HWY_EXPORT(GradientTask);
 
 void CpuLoss::FindCutoffs(const Cells& cells, double share, float* cutoffs) {
-  ParallelFor(cells.batch, [&](int64_t b, int /*thread*/) {
-    cutoffs[b] = VisitReal(cells.real, [&]<class Real>(Real) {
-      return FindCutoff<Real>(cells, static_cast<int>(b), share);
-    });
+  const auto find = cells.real == DType::kFloat64 ? FindCutoff<double> : FindCutoff<float>;
+  const int64_t together = CeilDiv<int64_t>(4096, int64_t{cells.frames} * cells.width);
+  ParallelRanges(cells.batch, together, [&](int64_t begin, int64_t end) {
+    for (auto b = static_cast<int>(begin); b < end; ++b) cutoffs[b] = find(cells, b, share);
   });
 }
 

@@ -265,14 +265,21 @@ class UtteranceSweep {
   double total_ = 0;
 };
 
+// ParallelFor(), unless there is room for only one thread.
+template <class Body>
+void ShareAmong(size_t threads, int64_t count, const Body& body) {
+  if (threads > 1) return ParallelFor(count, body);
+  for (int64_t index = 0; index < count; ++index) body(index, 0);
+}
+
 // Takes a group of utterances through each phase together. `rooms` has one for each thread.
 template <class Real>
-void SweepTogether(std::span<UtteranceSweep<Real>> group, LevelRoom<Real>* rooms) {
+void SweepTogether(std::span<UtteranceSweep<Real>> group, std::span<LevelRoom<Real>> rooms) {
   using enum Phase;
   for (const Phase phase : {kWeigh, kSweep, kReport, kOccupy, kCollect}) {
     int tasks = 0;
     for (const auto& utterance : group) tasks = std::max(tasks, utterance.Tasks(phase));
-    ParallelFor(std::ssize(group) * tasks, [&](int64_t index, int thread) {
+    ShareAmong(rooms.size(), std::ssize(group) * tasks, [&](int64_t index, int thread) {
       UtteranceSweep<Real>& utterance = group[index / tasks];
       const auto task = static_cast<int>(index % tasks);
       if (task < utterance.Tasks(phase)) utterance.Run(phase, task, rooms[thread]);
@@ -280,24 +287,28 @@ void SweepTogether(std::span<UtteranceSweep<Real>> group, LevelRoom<Real>* rooms
   }
 }
 
-// `places` trellises of `each` bytes fit in `scratch`. If every thread can have one, each takes
-// whole utterances. Otherwise they all share as many utterances as fit.
+// If every thread can have a trellis of `each` bytes, each takes whole utterances. Otherwise they
+// all share as many utterances as fit.
 template <class Real>
-void SweepAll(const SweepArgs& args, std::span<const int> order, char* scratch, size_t places,
-              size_t each) {
-  std::vector<LevelRoom<Real>> rooms(HostThreads());
-  if (places == rooms.size()) {
-    return ParallelFor(std::ssize(order), [&](int64_t i, int thread) {
-      UtteranceSweep<Real> utterance(args, order[i], scratch + thread * each);
-      SweepTogether<Real>({&utterance, 1}, &rooms[thread]);
+void SweepAll(Backend& backend, const SweepArgs& args, std::span<const int> order, size_t each) {
+  // Waking threads takes longer than sweeping a few small trellises.
+  const size_t threads = each * order.size() < (64 << 10) ? 1 : HostThreads();
+  const size_t places =
+      std::clamp<size_t>(args.scratch_budget / each, 1, std::min(order.size(), threads));
+  const Buffer<char> scratch(backend, places * each);
+  std::vector<LevelRoom<Real>> rooms(threads);
+  if (places == threads) {
+    return ShareAmong(threads, std::ssize(order), [&](int64_t i, int thread) {
+      UtteranceSweep<Real> utterance(args, order[i], scratch.get() + thread * each);
+      SweepTogether<Real>({&utterance, 1}, {&rooms[thread], 1});
     });
   }
   for (size_t first = 0; first < order.size(); first += places) {
     std::vector<UtteranceSweep<Real>> group;
     for (size_t i = 0; i < places && first + i < order.size(); ++i) {
-      group.emplace_back(args, order[first + i], scratch + i * each);
+      group.emplace_back(args, order[first + i], scratch.get() + i * each);
     }
-    SweepTogether<Real>(group, rooms.data());
+    SweepTogether<Real>(group, rooms);
   }
 }
 
@@ -312,13 +323,8 @@ void CpuLoss::Sweep(const SweepArgs& args) {
   std::vector<int> order(bytes.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](int a, int b) { return bytes[a] > bytes[b]; });
-
-  const size_t each = bytes[order[0]];
-  const size_t places = std::clamp<size_t>(args.scratch_budget / each, 1,
-                                           std::min<size_t>(order.size(), HostThreads()));
-  const Buffer<char> scratch(backend_, places * each);
   VisitReal(args.cells.real,
-            [&]<class Real>(Real) { SweepAll<Real>(args, order, scratch.get(), places, each); });
+            [&]<class Real>(Real) { SweepAll<Real>(backend_, args, order, bytes[order[0]]); });
 }
 
 }  // namespace treadle

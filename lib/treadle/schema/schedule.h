@@ -42,6 +42,6 @@ struct Schedule {
 
 /// Renumbers the states by StateOrder() and turns each jump into a helper state that crosses one
 /// frame at a time. Throws as Validate() does.
-TREADLE_API Schedule MakeSchedule(const Topology& topology);
+Schedule MakeSchedule(const Topology& topology);
 
 }  // namespace treadle
