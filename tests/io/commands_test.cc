@@ -55,6 +55,11 @@ TEST_F(Files, ADamagedParakeetFolderIsRefusedByName) {
   ExpectRefused("truncate -s 65M model/tokenizer.json" + use, "limit of 64 MiB");
   ExpectRefused(R"(sed -i 's/"hidden_size": 8/"hidden_size": 1048576/' model/config.json)" + use,
                 "config.json calls for");
+  ExpectRefused(R"(sed -i 's/"durations": \[/&1e30,/' model/config.json)" + use, "whole numbers");
+  ExpectRefused(
+      R"(cp $DATA/speech/version-1/config.json model; sed -i 's/on": 1/&e30/' model/config.json)" +
+          use,
+      "version 1e+30");
   ExpectRefused(R"(sed -i 's/}/, "offset": NaN}/' m.jsonl)" + use, "NaN}");
 }
 

@@ -1,11 +1,10 @@
-// OpenFst reads the headers and the symbol tables. Its readers of states and arcs believe any count
-// or offset in a file, so those arrays are taken from the bytes here.
+// OpenFst reads the headers. Its readers of symbols, states and arcs believe any count or offset in
+// a file, so those arrays are taken from the bytes here.
 #include <fst/extensions/far/stlist.h>
 #include <fst/extensions/far/sttable.h>
 #include <fst/fst.h>
 
 #include <cstring>
-#include <memory>
 
 #include "treadle/base/parallel.h"
 #include "treadle/fst/binary_file.h"
@@ -16,6 +15,7 @@ namespace {
 
 // OpenFst 1.7 has these in no public header.
 constexpr int32_t kFstMagic = 2125659606;
+constexpr int32_t kSymbolsMagic = 2125658996;
 constexpr int32_t kVersion = 2;
 constexpr int32_t kAlignedConstVersion = 1;
 constexpr int64_t kAlignment = 16;
@@ -106,9 +106,14 @@ class EntryReader {
   LabelNames ReadNames(int32_t flag) {
     LabelNames names;
     if ((header_.GetFlags() & flag) == 0) return names;
-    const std::unique_ptr<fst::SymbolTable> table(fst::SymbolTable::Read(stream_, entry_.key));
-    Check(table != nullptr);
-    for (const auto& item : *table) names.emplace(item.Label(), item.Symbol());
+    Check(Take<int32_t>() == kSymbolsMagic);
+    std::string name;
+    fst::ReadType(stream_, &name);  // The table's own.
+    Take<int64_t>();                // Its next free label.
+    for (auto left = Take<int64_t>(); left > 0; --left) {
+      fst::ReadType(stream_, &name);
+      names.emplace(Take<int64_t>(), name);
+    }
     return names;
   }
 

@@ -94,9 +94,9 @@ void CheckVersion(const Json& json) {
     Fail("it is not a kind of model that treadle reads{}",
          json.contains("model_type") ? ": its model_type is " + json["model_type"].dump() : "");
   }
-  const int version = json.at("version").get<int>();
+  const Json& version = json.at("version");
   Require(version == kVersion, "it has version {}, but this release of treadle reads version {}",
-          version, kVersion);
+          Excerpt(version.dump()), kVersion);
 }
 
 ModelConfig ConfigOf(const Json& json) {

@@ -1,5 +1,6 @@
 #include "treadle/model/parakeet.h"
 
+#include <algorithm>
 #include <bit>
 #include <filesystem>
 #include <set>
@@ -125,7 +126,15 @@ std::optional<Config> ConfigOf(const Json& json) {
       section.Integer("max_symbols_per_step", 10, 1, 1024)};
   if (type == "parakeet_tdt") {
     config.loss.topology = "tdt";
-    config.loss.durations = json.value("durations", std::vector{0, 1, 2, 3, 4});
+    const Json durations = json.value("durations", Json{0, 1, 2, 3, 4});
+    section.Expect("durations",
+                   std::ranges::all_of(durations,
+                                       [](const Json& frames) {
+                                         return frames.is_number_integer() && frames >= 0 &&
+                                                frames <= kMost;
+                                       }),
+                   "whole numbers of frames");
+    config.loss.durations = durations.get<std::vector<int>>();
     config.joint.outputs += MakeTopology(config.loss).durations;
   }
   return config;
