@@ -35,7 +35,9 @@ class Draws {
 double CheckedSeconds(const ManifestRow& row, bool needs_text, const FrontEnd& front_end) {
   if (!row.problem.empty()) throw InvalidArgument(row.problem);
   Require(row.text || (row.tokens && !needs_text), R"(it has no "text")");
-  const double seconds = AudioSeconds(row.audio);
+  const double seconds =
+      row.samples ? static_cast<double>(row.samples->size()) / front_end.options().sample_rate
+                  : AudioSeconds(row.audio);
   Require(seconds >= front_end.frame_shift(), "the audio is shorter than one frame of {} s",
           front_end.frame_shift());
   return seconds;
