@@ -10,6 +10,10 @@ target_link_libraries(treadle_tools
   PUBLIC treadle fmt::fmt
   PRIVATE treadle_fst_files Boost::program_options Threads::Threads)
 
+if(TREADLE_SANITIZE)
+  set_source_files_properties(common/floor.cc PROPERTIES COMPILE_DEFINITIONS TREADLE_SANITIZED)
+endif()
+
 # main.cc and one file per subcommand, which registers itself.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(treadle_cli ${sources})

@@ -326,6 +326,9 @@ TEST(Examples, TheCommandReadsTheEncodersBatch) {
 }
 
 TEST(Examples, OneModelLearnsHullAreas) {
+#ifdef TREADLE_SANITIZED
+  GTEST_SKIP() << "it trains for too long to run unoptimised";
+#endif
   const TempFolder folder;
   const Finished run = folder.Run("convex_hull --population 1 --steps 3000 --device cpu | tail -1");
   ASSERT_TRUE(run.out.starts_with("test MSE ")) << run.out << run.err;

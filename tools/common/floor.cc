@@ -10,7 +10,8 @@
 #include "treadle/base/parallel.h"
 #include "treadle/kernels/skipping.h"
 
-#ifdef __x86_64__
+// The clone is chosen as the program loads, before ThreadSanitizer can run instrumented code.
+#if defined(__x86_64__) && !defined(TREADLE_SANITIZED)
 #define TREADLE_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define TREADLE_WIDEST_VECTORS
