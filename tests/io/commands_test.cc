@@ -72,7 +72,8 @@ TEST_F(Files, NoOutputTakesAnInputsPlace) {
 TEST_F(Files, ARunThatCannotBeWrittenLeavesTheOneThatItWasToReplace) {
   const std::string train = "treadle train --manifest m.jsonl -o run --steps 1 --layers 1 --width ";
   ExpectDone(train + "4; cp -r run kept");
-  ExpectRefused("ulimit -f 4; " + train + "8 --overwrite", "File too large");
+  // ThreadSanitizer's own temporary file would pass the limit.
+  ExpectRefused("ulimit -f 4; TMPDIR=none " + train + "8 --overwrite", "File too large");
   ExpectDone("diff -r run kept");
   ExpectRefused("treadle train --manifest m.jsonl -o big --width 4096 --layers 64", "2^30", 2);
 }

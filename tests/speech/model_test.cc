@@ -210,7 +210,9 @@ TREADLE_ON_EVERY_BACKEND(TrainTest);
 TEST_P(TrainTest, AResumedRunGivesTheCpusModel) {
   const TempFolder folder;
   WriteAudio(folder.Path("a.wav"), Tone(440, 0.2, 16000), 16000);
-  const std::vector<ManifestRow> rows = {{"a", {folder.Path("a.wav")}, "ab"}};
+  const std::vector<float> samples = Tone(660, 0.2, 16000);
+  const std::vector<ManifestRow> rows = {{"a", {folder.Path("a.wav")}, "ab"},
+                                         {.id = "b", .text = "b", .samples = samples}};
   const auto trained_loss = [&](Backend& device, const std::string& run) {
     TrainOptions options = {
         .features = {.mels = 8}, .network = {.width = 8, .layers = 1, .heads = 1}, .resume = true};

@@ -124,7 +124,9 @@ TEST_F(CommandTest, BadInputIsExitCodeOneAndLosesNothing) {
   ExpectFailure("treadle loss types.npz --blank 0 --grad out.npz", 1, "no tensor 'logit_lengths'");
   ExpectFailure("treadle loss stored.npz --blank 1 --grad out.npz", 1, "utterance 0");
   ExpectFailure("treadle loss stored.npz --blank 0 --device cuda:99", 1, "cuda");
-  ExpectFailure("ulimit -f 4; treadle bench --workload tiny --save out.npz", 1, "File too large");
+  // ThreadSanitizer's own temporary file would pass the limit.
+  ExpectFailure("ulimit -f 4; TMPDIR=none treadle bench --workload tiny --save out.npz", 1,
+                "File too large");
   EXPECT_EQ(folder().Read("out.npz"), "earlier");
   EXPECT_EQ(folder().List(), before);
 }
