@@ -88,12 +88,13 @@ double SecondsPerRow(Backend& backend, const Joint& joint) {
   const int64_t hidden = joint.weight.shape[1];
   const int64_t frames = joint.encoder.elements() / hidden;
   const TensorView encoder = joint.encoder.Reshaped({frames, hidden});
-  const DType dtype =
-      backend.loss()
-          .joint()
-          .Tiling(encoder.dtype, static_cast<int>(hidden), static_cast<int>(joint.weight.shape[0]))
-          .product;
-  const Tensor weight = CopyTo(backend, joint.weight, dtype);
+  const auto outputs = static_cast<int>(joint.weight.shape[0]);
+  const JointTiling tiling =
+      backend.loss().joint().Tiling(encoder.dtype, static_cast<int>(hidden), outputs);
+  const DType dtype = tiling.product;
+  const Tensor weight =
+      CopyTo(backend, tiling.transpose_weight ? joint.weight.Transposed() : joint.weight, dtype);
+  const TensorView operand = tiling.transpose_weight ? TensorView{weight} : weight.Transposed();
   const int64_t least = backend.device().type == DeviceType::kCpu ? 1 << 8 : 1 << 12;
   double best = INFINITY;
   for (int64_t rows = least; rows <= 16 * least; rows *= 4) {
@@ -102,8 +103,8 @@ double SecondsPerRow(Backend& backend, const Joint& joint) {
       const int64_t count = std::min(frames, rows - row);
       backend.Copy(input.Slice(0, row, row + count), encoder.Slice(0, 0, count));
     }
-    const Tensor output = Empty(backend, {rows, weight.shape[0]}, dtype);
-    const auto multiply = [&] { backend.Gemm(input, weight.Transposed(), output, {}); };
+    const Tensor output = Empty(backend, {rows, operand.shape[1]}, dtype);
+    const auto multiply = [&] { backend.Gemm(input, operand, output, {}); };
     multiply();
     const int64_t repeats = 32 * least / rows;
     const double seconds = Seconds(backend, [&] {
