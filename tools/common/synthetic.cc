@@ -39,6 +39,9 @@ class Maker {
   }
 
   Batch Make() && {
+    // Untouched memory costs nothing, so a batch that cannot fit is refused before any work.
+    const int64_t per_frame = recipe_.hidden > 0 ? recipe_.hidden : positions_ * vocabulary_.size;
+    HostTensor({size_, frames_, per_frame}, DType::kFloat32);
     MakeTranscripts();
     batch_.model = recipe_.hidden > 0 ? Model(MakeJoint()) : Model(MakeLogits());
     return std::move(batch_);
