@@ -64,7 +64,7 @@ std::vector<float> Pooled(const MatrixPlot& plot, int64_t rows, int64_t columns)
 }
 
 // One path per shade, made of horizontal runs. Unlike a bitmap, no viewer blurs it.
-std::string Cells(const MatrixPlot& plot, const Scale& shades, const Svg::Box& box) {
+std::string ShadedCells(const MatrixPlot& plot, const Scale& shades, const Svg::Box& box) {
   const double width = box.right - box.left;
   const double height = box.bottom - box.top;
   const int rows = std::min(plot.rows, static_cast<int>(height));
@@ -171,7 +171,7 @@ std::string MatrixSvg(const MatrixPlot& plot) {
   const Svg::Box box{x.from, y.to, x.to, y.from};
   Svg svg(box);
   svg.Heading(plot.title, plot.subtitle);
-  svg.Add(Cells(plot, shades, box));
+  svg.Add(ShadedCells(plot, shades, box));
   svg.Draw(plot.overlays, x, y, kOverlayColours, x(1) - x(0) > 2 ? 2 : 1);
   svg.Add(Outline(box));
   svg.LeftAxis(rows, plot.y.title);
