@@ -13,6 +13,10 @@ foreach(source c_loss.c cpp_joint.cc custom_topology.cc)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
+if(TREADLE_SANITIZE)
+  set_target_properties(c_loss PROPERTIES LINKER_LANGUAGE CXX)  # The library needs C++'s checks.
+endif()
+
 # These go beside the command, in bin/.
 foreach(name attention_walkthrough convex_hull encoder_to_loss)
   add_executable(${name} ${name}.cc)

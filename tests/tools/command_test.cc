@@ -198,7 +198,9 @@ TEST_F(CommandTest, BenchReportsEachTopologyAndTheGradientsMemory) {
   EXPECT_NEAR(ParseNumber<double>(Split(lines[5]).at(4)).value(), 4.1, 0.11) << table;
   ExpectFailure(bench + "--batch 4", 1, "has 3 shapes");
   ExpectFailure("echo '5 x' | treadle bench --shapes -", 1, "line 1");
+#ifndef TREADLE_SANITIZED  // A sanitizer's allocator aborts in place of refusing.
   ExpectFailure("treadle bench --device cpu --frames 1000000 --labels 1000", 1, "out of memory");
+#endif
 }
 
 TEST(WorkloadTest, PeakedPosteriorsKeepFewRowsAndHaveASmallLoss) {
