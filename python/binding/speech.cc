@@ -47,10 +47,10 @@ class Speech {
 
   nb::list Transcribe(const std::vector<Row>& rows, int beam) {
     nb::list results;
-    for (const Hypothesis& heard : Collect<Hypothesis>(rows, [&](auto&&... rest) {
-           const auto& [all, options, handle] = std::tie(rest...);
-           TranscribeCorpus(model_, all, {.beam = beam}, options, handle);
-         })) {
+    const auto run = [&](const auto& all, const auto& options, const auto& handle) {
+      TranscribeCorpus(model_, all, {.beam = beam}, options, handle);
+    };
+    for (const Hypothesis& heard : Collect<Hypothesis>(rows, run)) {
       results.append(nb::make_tuple(model_.Text(heard.labels), heard.labels));
     }
     return results;

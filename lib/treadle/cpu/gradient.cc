@@ -27,11 +27,7 @@ template <class Real>
 class GradientWriter {
  public:
   GradientWriter(const GradientArgs& args, TaskRows& logits, TaskRows& gradient)
-      : args_(args),
-        logits_(logits),
-        gradient_(gradient),
-        ahead_(2 * logits.pitch()),
-        norms_(args.rules) {}
+      : args_(args), logits_(logits), gradient_(gradient), norms_(args.rules) {}
 
   HWY_NOINLINE HWY_FLATTEN void Run(const RowTask& task) {
     const Cells cells = args_.cells;  // A copy cannot alias the results.
@@ -128,7 +124,7 @@ class GradientWriter {
     const int count = args_.rules.vocabulary.tokens;
     const int last = std::max(count - kRows, 0);
     const DType out_dtype = gradient_.dtype();
-    const char* next = static_cast<const char*>(in.row) + ahead_;
+    const char* next = static_cast<const char*>(in.row) + 2 * logits_.pitch();
     const int64_t size = SizeOf(in.dtype);
     const auto limit = static_cast<Real>(args_.rules.clamp);
     const auto shift = Splat(d, row.shift);
@@ -149,7 +145,6 @@ class GradientWriter {
   const GradientArgs& args_;
   TaskRows& logits_;
   TaskRows& gradient_;
-  const int64_t ahead_;  // How far ahead to prefetch, in bytes.
   std::array<Row, kRows> rows_{};
   int size_ = 0;
   Lanes<Real> rest_{};

@@ -204,7 +204,7 @@ class FromJson final : public Tokenizer {
   }
 
   void AddWords(std::string_view part, Labels& labels) const {
-    if (part.empty() || !speller_) return;
+    if (part.empty()) return;
     std::string text = mark_.empty() ? std::string(part) : Replaced(std::string(part), " ", mark_);
     const bool prepend = prepend_ == "always" || (prepend_ == "first" && labels.empty());
     if (prepend && !text.starts_with(mark_)) text.insert(0, mark_);

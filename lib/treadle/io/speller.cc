@@ -28,8 +28,11 @@ Speller::Speller(const TokenTable& pieces, std::vector<double> scores, const Fal
 }
 
 bool Speller::AddMerge(const std::string& left, const std::string& right) {
-  if (std::min({Id(left), Id(right), Id(left + right)}) == kNone) return false;
-  merges_[Pair(Id(left), Id(right))] = {ranks_++, Id(left + right)};
+  const int first = Id(left);
+  const int second = Id(right);
+  const int merged = Id(left + right);
+  if (std::min({first, second, merged}) == kNone) return false;
+  merges_[Pair(first, second)] = {ranks_++, merged};
   return true;
 }
 
@@ -50,13 +53,16 @@ int Speller::Id(std::string_view piece) const {
 
 void Speller::Append(std::string_view piece, Labels& labels) const {
   if (const int id = Id(piece); id != kNone) return labels.push_back(id);
-  Labels bytes;
-  for (const unsigned char byte : piece) bytes.push_back(Id(fmt::format("<0x{:02X}>", byte)));
-  if (fallback_.bytes && std::ranges::min(bytes) != kNone) {
-    labels.insert(labels.end(), bytes.begin(), bytes.end());
-  } else if (!fallback_.fuse || labels.empty() || labels.back() != fallback_.unknown ||
-             fallback_.unknown == kNone) {
-    Require(fallback_.unknown != kNone, "the model has no character '{}'", Printable(piece));
+  if (fallback_.bytes) {
+    Labels bytes;
+    for (const unsigned char byte : piece) bytes.push_back(Id(fmt::format("<0x{:02X}>", byte)));
+    if (std::ranges::min(bytes) != kNone) {
+      labels.insert(labels.end(), bytes.begin(), bytes.end());
+      return;
+    }
+  }
+  if (fallback_.unknown == kNone) Fail("the model has no character '{}'", Printable(piece));
+  if (!fallback_.fuse || labels.empty() || labels.back() != fallback_.unknown) {
     labels.push_back(fallback_.unknown);
   }
 }

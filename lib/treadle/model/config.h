@@ -30,7 +30,7 @@ std::string FormatConfig(const ModelConfig& config, const TrainOptions& training
 TREADLE_API std::map<std::string, std::string> ModelSettings(const LossOptions& loss);
 
 /// Throws InvalidArgument, naming `source`.
-TREADLE_API ModelConfig ParseConfig(std::string_view text, const std::string& source);
+ModelConfig ParseConfig(std::string_view text, const std::string& source);
 
 /// How the run that `stored` describes differs from FormatConfig()'s `wanted`, if it does.
 /// `any_length` overlooks `steps` and `patience`.

@@ -53,10 +53,12 @@ std::vector<int> SpeechModel::Labels(const ManifestRow& row, const Vocabulary& v
       Fail("it has the token {}, which is a blank", label);
     }
   }
-  if (row.tokens && row.text && tokenizer && Text(labels) != Respaced(*row.text)) {
-    Require(Text(labels) == Text(LabelsOf(*tokenizer, *row.text)) ||
-                Text(labels) == Text(tokenizer->Encode(*row.text)),
-            R"(its "tokens" spell "{}", which is not its "text")", Excerpt(Text(labels)));
+  if (row.tokens && row.text && tokenizer) {
+    const std::string spelled = Text(labels);
+    if (spelled != Respaced(*row.text) && spelled != Text(LabelsOf(*tokenizer, *row.text)) &&
+        spelled != Text(tokenizer->Encode(*row.text))) {
+      Fail(R"(its "tokens" spell "{}", which is not its "text")", Excerpt(spelled));
+    }
   }
   return labels;
 }
