@@ -10,6 +10,7 @@
 #include "binding/session.h"
 #include "treadle/fst/compose.h"
 #include "treadle/loss/log_probabilities.h"
+#include "treadle/schema/graph_order.h"
 #include "treadle/schema/schemas.h"
 #include "treadle/schema/template_text.h"
 
@@ -24,8 +25,7 @@ nb::object Indices(const std::vector<int64_t>& values) {
 
 // What Graph._from_columns() takes: the table's columns but the first, and the weights.
 nb::tuple ColumnsOf(std::span<const Graph> graphs) {
-  int64_t count = 0;
-  for (const Graph& graph : graphs) count += std::ssize(graph.arcs);
+  const int64_t count = CountArcs(graphs);
   const Tensor columns = HostTensor({kArcColumns - 1, count}, DType::kInt32);
   const Tensor weights = HostTensor({count}, DType::kFloat64);
   for (int64_t at = 0; const Graph& graph : graphs) {

@@ -142,13 +142,10 @@ void ConvolveRows(const ConvolutionArgs& args, int64_t first, int64_t end) {
 void GateRows(const float* x, float* out, int64_t width, int64_t first, int64_t end) {
   for (int64_t r = first; r < end; ++r) {
     const float* values = x + 2 * r * width;
-    const auto gate = [&](auto d, int64_t i) HWY_ATTR {
+    ForEachVector<float>(0, static_cast<int>(width), [&](auto d, int i) HWY_ATTR {
       const auto open = SigmoidOf(d, hn::LoadU(d, values + width + i));
       hn::StoreU(hn::Mul(open, hn::LoadU(d, values + i)), d, out + r * width + i);
-    };
-    int64_t i = 0;
-    for (; i + LanesOf(kFloats) <= width; i += LanesOf(kFloats)) gate(kFloats, i);
-    for (; i < width; ++i) gate(hn::CappedTag<float, 1>(), i);
+    });
   }
 }
 

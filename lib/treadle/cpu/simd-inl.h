@@ -178,12 +178,9 @@ HWY_INLINE void LoadRow(const void* data, DType dtype, int64_t offset, int64_t s
 /// Rounds `count` elements to T.
 template <class Real, class T>
 HWY_INLINE void StoreRow(const Real* in, int count, T* out) {
-  const hn::ScalableTag<Real> d;
-  int i = 0;
-  for (; i + LanesOf(d) <= count; i += LanesOf(d)) {
+  ForEachVector<Real>(0, count, [&](auto d, int i) HWY_ATTR {
     StoreFloats(hn::LoadU(d, in + i), d, out, DTypeOf<T>(), i);
-  }
-  for (; i < count; ++i) out[i] = Narrow<T>(in[i]);
+  });
 }
 
 }  // namespace treadle::HWY_NAMESPACE

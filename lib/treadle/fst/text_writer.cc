@@ -18,16 +18,15 @@ template <class Format>
 void WriteLines(OutputFile& file, int64_t count, const Format& format) {
   constexpr int64_t kBlock = 1 << 14;
   std::vector<Text> texts(HostThreads());
-  for (int64_t first = 0; first < count; first += kBlock * std::ssize(texts)) {
-    const int64_t blocks = std::min(std::ssize(texts), (count - first + kBlock - 1) / kBlock);
-    ParallelFor(blocks, [&](int64_t block, int /*thread*/) {
-      texts[block].clear();
-      const int64_t begin = first + block * kBlock;
-      const int64_t end = std::min(count, begin + kBlock);
-      for (int64_t index = begin; index < end; ++index) format(index, texts[block]);
+  const int64_t at_once = kBlock * std::ssize(texts);
+  for (int64_t first = 0; first < count; first += at_once) {
+    ParallelRanges(std::min(at_once, count - first), kBlock, [&](int64_t begin, int64_t end) {
+      Text& text = texts[begin / kBlock];
+      for (int64_t index = begin; index < end; ++index) format(first + index, text);
     });
-    for (int64_t block = 0; block < blocks; ++block) {
-      file.Write({texts[block].data(), texts[block].size()});
+    for (Text& text : texts) {
+      file.Write({text.data(), text.size()});
+      text.clear();
     }
   }
 }

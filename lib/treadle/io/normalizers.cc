@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "treadle/base/check.h"
+#include "treadle/io/scripts.h"
 #include "treadle/io/stored_array.h"
 #include "treadle/io/unicode.h"
 
@@ -50,17 +51,6 @@ class CharacterMap {
   }
 
  private:
-  static std::string_view PopGrapheme(std::string_view& text) {
-    const char* begin = text.data();
-    int32_t state = 0;
-    auto last = static_cast<int32_t>(PopLetter(text));
-    for (std::string_view rest = text; !rest.empty(); text = rest) {
-      const auto next = static_cast<int32_t>(PopLetter(rest));
-      if (utf8proc_grapheme_break_stateful(std::exchange(last, next), next, &state)) break;
-    }
-    return {begin, text.data()};
-  }
-
   std::string_view From(uint64_t at, size_t least) const {
     if (at + least > bytes_.size()) Fail("the tokenizer's precompiled_charsmap is damaged");
     return std::string_view(bytes_).substr(at);

@@ -31,6 +31,9 @@ template <class T>
 TREADLE_HD T CeilDiv(T a, T b) {
   return (a + b - 1) / b;
 }
+TREADLE_HD int64_t RoundUp(int64_t value, int64_t multiple) {
+  return CeilDiv(value, multiple) * multiple;
+}
 
 template <class To, class From>
 TREADLE_HD To BitsAs(From from) {

@@ -98,10 +98,6 @@ class JointTiles {
   }
 
  private:
-  static int64_t RoundUp(int64_t value, int64_t multiple) {
-    return CeilDiv(value, multiple) * multiple;
-  }
-
   // What the rows of a tile of about this many are a multiple of. Libraries search for a kernel for
   // each new shape, and the rows that matter differ in every batch, so an octave has 64 heights.
   int64_t RowMultiple(int64_t rows) const {

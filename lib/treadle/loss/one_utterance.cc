@@ -18,11 +18,8 @@ bool CutModel(const Job& job, Logits& logits, int64_t b) {
     return true;
   }
   const auto first_row = [&](int64_t index) {
-    Utterance utterance{.first_row = logits.values.shape[0]};
-    if (index < job.cells().batch) {
-      job.backend().Download(&utterance, job.cells().utterances + index, sizeof utterance);
-    }
-    return utterance.first_row;
+    if (index == job.cells().batch) return logits.values.shape[0];
+    return Fetch(job.backend(), job.cells().utterances + index, 1)[0].first_row;
   };
   logits.values = logits.values.Slice(0, first_row(b), first_row(b + 1));
   logits.max_frames = job.cells().frames;

@@ -61,8 +61,7 @@ void CheckSize(const ModelConfig& config, const nn::NamedTensors& weights) {
   int64_t elements = 0;
   for (const auto& [name, tensor] : weights) elements += tensor.elements();
   const NetworkOptions& network = config.network;
-  const int64_t width = network.width;
-  Require(width * (width * network.layers * (network.kernel + 8) + config.outputs) <= elements,
+  Require(LayerWeights(network) + int64_t{network.width} * config.outputs <= elements,
           "it has too few weights for the network in {}", kConfig);
 }
 

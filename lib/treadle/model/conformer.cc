@@ -167,8 +167,7 @@ class Conformer final : public Encoder {
  private:
   Sequences RunBlocks(Tape& tape, Sequences x, std::vector<Tensor>* attention) const {
     if (const int64_t known = sinusoids_.rows() / 2; known < x.packing.longest()) {
-      const int64_t reach =
-          CeilDiv<int64_t>(std::max<int64_t>(x.packing.longest(), known * 3 / 2), 8) * 8;
+      const int64_t reach = RoundUp(std::max<int64_t>(x.packing.longest(), known * 3 / 2), 8);
       sinusoids_ = tape.Input(Sinusoids(2 * reach, width(), reach - 1, -1));
     }
     if (attention != nullptr) attention->clear();

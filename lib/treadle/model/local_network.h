@@ -6,6 +6,11 @@
 
 namespace treadle {
 
+/// A lower bound on the weights of its encoder's layers.
+inline int64_t LayerWeights(const NetworkOptions& network) {
+  return int64_t{network.width} * network.width * network.layers * (network.kernel + 8);
+}
+
 /// Its encoder takes the order of frames from convolutions and attends within a window, so it costs
 /// time linear in the length and treats every part of a long recording alike.
 std::shared_ptr<nn::Transducer> MakeLocalNetwork(nn::Parameters& parameters,

@@ -4,6 +4,7 @@
 
 #include "treadle/base/check.h"
 #include "treadle/io/input_file.h"
+#include "treadle/model/local_network.h"
 #include "treadle/model/trainer.h"
 
 namespace treadle {
@@ -14,9 +15,7 @@ constexpr int kMaxLabels = 1 << 20;
 void CheckOptions(const TrainOptions& options) {
   ForEachNetworkSetting(options.network, CheckSetting);
   ForEachTrainingSetting(options, CheckSetting);
-  const NetworkOptions& network = options.network;
-  const int64_t weights =
-      int64_t{network.width} * network.width * network.layers * (network.kernel + 8);
+  const int64_t weights = LayerWeights(options.network);
   Require<OptionError>(weights <= 1 << 30,
                        "width, layers and kernel make {} weights; the limit is 2^30", weights);
   Require<OptionError>(!options.loss.blank,

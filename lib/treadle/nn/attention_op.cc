@@ -34,9 +34,7 @@ void CheckPositions(const Tape& tape, const RelativePositions& positions, const 
                     const Heads& heads) {
   CheckNoGradient(tape, "Attend with relative positions");
   const int64_t rows =
-      CeilDiv<int64_t>(std::max<int64_t>(positions.keys.rows(), int64_t{2} * qkv.packing.longest()),
-                       16) *
-      16;
+      RoundUp(std::max<int64_t>(positions.keys.rows(), int64_t{2} * qkv.packing.longest()), 16);
   for (const auto& [table, width] : {std::pair(&positions.keys, heads.count * heads.key_width),
                                      std::pair(&positions.biases, heads.count)}) {
     CheckActivation(tape, "Attend", *table);
